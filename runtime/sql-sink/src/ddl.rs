@@ -2,16 +2,29 @@
 //!
 //! No row follows DDL until a checkpoint records it as done, so most can simply be run again. An
 //! ALTER and a RENAME cannot. But they are atomic, and the checkpoint that let them start holds a
-//! fingerprint of their tables: if that has changed, they ran. If it has not, they either did not
-//! run or changed no definition, and such an ALTER is safe to repeat. Where a fingerprint cannot
-//! show a swap of look-alike tables, the connector has the RENAME also rename a witness table.
+//! fingerprint of their tables. If that has not changed, they either did not run or changed no
+//! definition, and such an ALTER is safe to repeat. Where a fingerprint cannot show a swap of
+//! look-alike tables, the connector has the RENAME also rename a witness table.
+//!
+//! If it has changed, they ran, or else a person changed a table while the job was down. So an ALTER
+//! must also have left its columns, and a RENAME must have left its tables under their new names.
+
+use std::collections::HashMap;
 
 use tailrace_core::{
     ddl::{Ddl, DdlAction, DdlOutcome},
     fault::Result,
+    table::TableName,
 };
 
 use crate::session::Session;
+
+/// What the sink's tables show of the earlier attempts.
+enum Evidence {
+    Ran,
+    DidNotRun,
+    Unclear,
+}
 
 /// Does what [`Sink::apply_ddl`](tailrace_core::sink::Sink::apply_ddl) promises.
 pub async fn apply_ddl(session: &mut impl Session, ddl: &Ddl) -> Result<DdlOutcome> {
@@ -19,31 +32,85 @@ pub async fn apply_ddl(session: &mut impl Session, ddl: &Ddl) -> Result<DdlOutco
         // An error may come before the witness is read, so it is no refusal.
         return session.run_ddl(ddl).await;
     }
-    let mut outcome = if has_run(session, ddl).await? {
-        DdlOutcome::Applied(Vec::new())
-    } else {
-        match session.run_ddl(ddl).await {
+    let mut outcome = match evidence(session, ddl).await? {
+        Evidence::Ran => DdlOutcome::Applied(Vec::new()),
+        Evidence::Unclear => return Ok(DdlOutcome::InDoubt),
+        Evidence::DidNotRun => match session.run_ddl(ddl).await {
             Ok(outcome) => outcome,
             Err(fault) if fault.ends_epoch() => return Err(fault),
             Err(fault) => return Ok(DdlOutcome::Refused(fault)),
-        }
+        },
     };
     session.finish_ddl(ddl, &mut outcome).await?;
     Ok(outcome)
 }
 
-async fn has_run(session: &mut impl Session, ddl: &Ddl) -> Result<bool> {
+async fn evidence(session: &mut impl Session, ddl: &Ddl) -> Result<Evidence> {
     let Some(before) = ddl.fingerprint else {
-        return Ok(false);
+        return Ok(Evidence::DidNotRun);
     };
-    if !ddl.repeated || session.fingerprint(&ddl.action.tables()).await? == before {
-        return Ok(false);
+    let tables = ddl.action.tables();
+    if !ddl.repeated || session.fingerprint(&tables).await? == before {
+        return Ok(Evidence::DidNotRun);
     }
     match &ddl.action {
-        // A person may have changed the table in some other way while the job was down.
         DdlAction::Alter { target, .. } | DdlAction::Mirror { target, .. } => {
-            session.has_columns(target).await
+            if session.has_columns(target).await? {
+                Ok(Evidence::Ran)
+            } else {
+                Ok(Evidence::DidNotRun)
+            }
         }
-        _ => Ok(true),
+        DdlAction::Rename(moves) if only_trades_names(moves) => {
+            evidence_of_swap(session, moves, &tables, before).await
+        }
+        DdlAction::Rename(moves) => evidence_of_names(session, moves).await,
+        _ => Ok(Evidence::Ran),
+    }
+}
+
+/// Whether a RENAME is a swap, which frees no name and takes no new one.
+pub fn only_trades_names(moves: &[(TableName, TableName)]) -> bool {
+    moves
+        .iter()
+        .all(|(_, to)| moves.iter().any(|(from, _)| from == to))
+}
+
+/// A swap ran if the tables, looked up under their new names, have the fingerprint that they had.
+async fn evidence_of_swap(
+    session: &mut impl Session,
+    moves: &[(TableName, TableName)],
+    tables: &[TableName],
+    before: u64,
+) -> Result<Evidence> {
+    let new_name: HashMap<_, _> = moves.iter().cloned().collect();
+    let moved: Vec<_> = tables.iter().map(|name| new_name[name].clone()).collect();
+    if session.fingerprint(&moved).await? == before {
+        Ok(Evidence::Ran)
+    } else {
+        Ok(Evidence::Unclear)
+    }
+}
+
+/// Any other RENAME frees some names and takes others, and all of them must tell the same story.
+async fn evidence_of_names(
+    session: &mut impl Session,
+    moves: &[(TableName, TableName)],
+) -> Result<Evidence> {
+    let mut is_as_before = true;
+    let mut is_as_after = true;
+    for name in moves.iter().flat_map(|(from, to)| [from, to]) {
+        let existed_before = moves.iter().any(|(from, _)| from == name);
+        let exists_after = moves.iter().any(|(_, to)| to == name);
+        let exists = session.has_table(name).await?;
+        is_as_before &= exists == existed_before;
+        is_as_after &= exists == exists_after;
+    }
+    if is_as_after {
+        Ok(Evidence::Ran)
+    } else if is_as_before {
+        Ok(Evidence::DidNotRun)
+    } else {
+        Ok(Evidence::Unclear)
     }
 }

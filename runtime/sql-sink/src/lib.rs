@@ -9,7 +9,7 @@ mod statements;
 mod writer;
 
 pub use self::{
-    ddl::apply_ddl,
+    ddl::{apply_ddl, only_trades_names},
     fence::{check_epoch, fence},
     session::{Resolution, Session},
     statements::{BulkInsert, OnConflict, Record, Statements, Table},

@@ -5,6 +5,7 @@ use tailrace_core::{
     ddl::{Ddl, DdlOutcome},
     fault::Result,
     sink::{Branch, Committer, FencingToken, Ledger},
+    table::TableName,
     target::Target,
 };
 
@@ -55,6 +56,8 @@ pub trait Session: Committer {
     fn leaves_witness(&self, _: &Ddl) -> bool {
         false
     }
+
+    async fn has_table(&mut self, name: &TableName) -> Result<bool>;
 
     /// Whether the sink's table has each of the target's columns.
     async fn has_columns(&mut self, target: &Target) -> Result<bool>;

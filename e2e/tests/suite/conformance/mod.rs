@@ -24,7 +24,7 @@ use crate::{Lab, Suite, Tier, in_turn, tests, without_debian};
 #[derive(Clone, Copy, PartialEq)]
 enum Need {
     SqlInSource,
-    /// Two processes of one job read the binlog at once.
+    /// Two processes of one job read the binlog at once, or one statement renames several tables.
     MySqlSource,
     SqlInSink,
     Fencing,
@@ -61,6 +61,7 @@ const TESTS: &[Test] = &[
     case!(sql_sinks::a_keyless_table_changes, SqlInSource, SqlInSink),
     case!(sql_sinks::lenient_loses_nothing, SqlInSource, SqlInSink),
     case!(sql_sinks::keyless_rows_and_ddl_survive_crashes, SqlInSource, SqlInSink, EachDelivery),
+    case!(sql_sinks::a_rename_is_told_from_a_manual_change, MySqlSource, SqlInSink, EachDelivery),
     case!(sql_sinks::a_rejected_row_pauses_its_table_alone, SqlInSource, SqlInSink),
 ];
 

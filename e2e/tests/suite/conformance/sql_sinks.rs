@@ -106,6 +106,39 @@ pub fn lenient_loses_nothing(pairing: &Pairing<'_>) -> Result<()> {
     job.until_sink_has(&format!("SELECT COUNT(*) FROM {schema}.customers"), "50")
 }
 
+/// A change that a person makes to a sink table while the job is down must not pass for the RENAME.
+pub fn a_rename_is_told_from_a_manual_change(pairing: &Pairing<'_>) -> Result<()> {
+    let mut job = pairing.sql_job(
+        "CREATE TABLE a (id INT PRIMARY KEY, n INT); CREATE TABLE b LIKE a;
+         INSERT INTO a VALUES (1, 1); INSERT INTO b VALUES (2, 2)",
+    )?;
+    stream(&mut job)?;
+    let swap = "RENAME TABLE a TO aside, b TO a, aside TO b";
+    let rounds = [
+        ("control-recorded", "RENAME TABLE a TO old, b TO a"),
+        ("control-applied", "RENAME TABLE a TO b, old TO a"),
+        ("control-recorded", swap),
+        ("control-applied", swap),
+    ];
+    for (round, (crash_point, rename)) in rounds.into_iter().enumerate() {
+        job.terminate()?;
+        job.write(&format!("{rename}; INSERT INTO a VALUES (1{round}, 0)"))?;
+        job.start_with(&[("TAILRACE_CRASH_AT", crash_point)])?;
+        ensure!(job.wait()? == 137, "{}", job.log());
+        let index = format!("CREATE INDEX by_hand_{round} ON a (n)");
+        job.sink.within(&job.target, &index)?;
+        job.start()?;
+        job.mirror()
+            .with_context(|| format!("{rename}, at {crash_point}"))?;
+        job.settle()?;
+        // Only in a swap do the names leave it open whether the RENAME ran.
+        if rename != swap {
+            job.ensure_no_snapshot_repeated()?;
+        }
+    }
+    Ok(())
+}
+
 pub fn a_rejected_row_pauses_its_table_alone(pairing: &Pairing<'_>) -> Result<()> {
     let mut job = pairing.sql_job(&tables::all())?;
     stream(&mut job)?;

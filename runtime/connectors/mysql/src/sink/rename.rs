@@ -10,6 +10,7 @@ use tailrace_core::{
     sink::FencingToken,
     table::TableName,
 };
+use tailrace_sql_sink::only_trades_names;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::session::Session;
@@ -64,12 +65,6 @@ fn steps_by_way_of_asides(moves: &[(TableName, TableName)], tag: &str) -> Vec<St
     }
     steps.extend(second_steps);
     steps
-}
-
-fn only_trades_names(moves: &[(TableName, TableName)]) -> bool {
-    moves
-        .iter()
-        .all(|(_, to)| moves.iter().any(|(from, _)| from == to))
 }
 
 fn witness_prefix(token: &FencingToken) -> String {

@@ -5,11 +5,13 @@ use tailrace_core::{
     ddl::{Ddl, DdlAction, DdlOutcome},
     fault::Result,
     sink::{Branch, FencingToken, Ledger},
+    table::TableName,
     target::Target,
 };
 use tailrace_sql_sink::{Resolution, check_epoch};
 
 use super::{branches, ddl, encryption, ledger, rename, session::Session};
+use crate::catalog::show_create;
 
 #[async_trait]
 impl tailrace_sql_sink::Session for Session {
@@ -56,6 +58,12 @@ impl tailrace_sql_sink::Session for Session {
 
     fn leaves_witness(&self, attempt: &Ddl) -> bool {
         matches!(attempt.action, DdlAction::Rename(_)) && rename::has_witness(self, attempt)
+    }
+
+    async fn has_table(&mut self, name: &TableName) -> Result<bool> {
+        let text = show_create(&mut self.conn, name).await;
+        let text = text.map_err(|error| self.site.server.fault(error))?;
+        Ok(text.is_some())
     }
 
     async fn has_columns(&mut self, target: &Target) -> Result<bool> {

@@ -239,6 +239,10 @@ impl tailrace_sql_sink::Session for Session {
         Ok(ledger)
     }
 
+    async fn has_table(&mut self, name: &TableName) -> Result<bool> {
+        Ok(catalog::find(&self.connection, name).await?.is_some())
+    }
+
     async fn has_columns(&mut self, target: &Target) -> Result<bool> {
         let sink = tables::relation_for(&self.connection, target).await?;
         let mut columns = target.def.columns.iter();
