@@ -6,8 +6,8 @@
 //! definition, and such an ALTER is safe to repeat. Where a fingerprint cannot show a swap of
 //! look-alike tables, the connector has the RENAME also rename a witness table.
 //!
-//! If it has changed, they ran, or else a person changed a table while the job was down. So an ALTER
-//! must also have left its columns, and a RENAME must have left its tables under their new names.
+//! If it has changed, they ran, or else a person changed a table while the job was down. So an
+//! ALTER must also have left its columns, and a RENAME its tables under their new names.
 
 use std::collections::HashMap;
 
