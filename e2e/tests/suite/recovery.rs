@@ -13,7 +13,7 @@ use tailrace_e2e::{
     workload::{Writes, create_shop, numbers},
 };
 
-use crate::{Lab, Suite, shop::restart_with, tests};
+use crate::{Lab, Pair, Suite, shop::restart_with, tests};
 
 pub fn add(suite: &mut Suite) {
     tests!(suite, Full: a_million_rows_survive_kills_are_read_once_and_verify);
@@ -430,9 +430,8 @@ fn dropping_the_ledger_after_a_crash_repeats_nothing(lab: &Lab) -> Result<()> {
     job.converge()
 }
 
-fn dropping_the_ledger_before_catching_up_with_it_repeats_nothing(lab: &Lab) -> Result<()> {
-    let pair = lab.pair()?;
-    pair.run("CREATE TABLE heap (n INT)")?;
+/// It is streaming, and for an hour only the ledger will record what it writes.
+fn job_past_its_last_checkpoint(pair: &Pair) -> Result<Job<'_>> {
     let mut job = pair.job()?.with(json!({"checkpoint": {"interval": "1h"}}));
     job.start()?;
     job.settle()?;
@@ -443,6 +442,13 @@ fn dropping_the_ledger_before_catching_up_with_it_repeats_nothing(lab: &Lab) -> 
         ensure!(job.checkpoint()?["report"]["epoch"] == 2);
         Ok(())
     })?;
+    Ok(job)
+}
+
+fn dropping_the_ledger_before_catching_up_with_it_repeats_nothing(lab: &Lab) -> Result<()> {
+    let pair = lab.pair()?;
+    pair.run("CREATE TABLE heap (n INT)")?;
+    let mut job = job_past_its_last_checkpoint(&pair)?;
     pair.run(&"INSERT INTO heap VALUES (1);".repeat(300))?;
     job.converge()?;
 
@@ -460,16 +466,7 @@ fn dropping_the_ledger_before_catching_up_with_it_repeats_nothing(lab: &Lab) -> 
 fn a_ledger_is_not_believed_after_a_replay_without_it(lab: &Lab) -> Result<()> {
     let pair = lab.pair()?;
     pair.run("CREATE TABLE t (id INT PRIMARY KEY, n INT); INSERT INTO t VALUES (1, 0)")?;
-    let mut job = pair.job()?.with(json!({"checkpoint": {"interval": "1h"}}));
-    job.start()?;
-    job.settle()?;
-    job.terminate()?;
-    restart_with(&mut job, 1)?;
-    // An epoch's first checkpoint comes soon, whatever the interval.
-    job.until("the first checkpoint", |job| {
-        ensure!(job.checkpoint()?["report"]["epoch"] == 2);
-        Ok(())
-    })?;
+    let mut job = job_past_its_last_checkpoint(&pair)?;
     pair.run("UPDATE t SET n = 1")?;
     let halfway = pair.source.value("SELECT @@gtid_executed")?;
     pair.run("UPDATE t SET n = 2")?;
