@@ -34,7 +34,7 @@ use tonic::{
     transport::{Certificate, ClientTlsConfig, Endpoint, Identity, Server, ServerTlsConfig},
 };
 
-const METHOD: &str = "/tailrace.v2.Worker/Session";
+const METHOD: &str = "/tailrace.v3.Worker/Session";
 /// One row can be 1 GiB, and an update has two images.
 const MESSAGE_BYTES: usize = u32::MAX as usize;
 const WINDOW_BYTES: u32 = 4 << 20;

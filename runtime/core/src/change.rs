@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{row::Row, stamp::Stamp};
 
-/// An insert, an update or a delete of one row.
+/// An insert, an update or a delete of one row. With neither image, it is a truncation.
 #[derive(Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
 pub struct Change {
     /// `None` for an insert.
@@ -31,6 +31,18 @@ impl Change {
             may_exist: false,
             stamp: None,
         }
+    }
+
+    /// Removes every row of its table, as part of a transaction.
+    pub fn truncation() -> Self {
+        Self {
+            cascades: false,
+            ..Self::new(None, None)
+        }
+    }
+
+    pub fn is_truncation(&self) -> bool {
+        self.before.is_none() && self.after.is_none()
     }
 
     /// What it costs in a queue.

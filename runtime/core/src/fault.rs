@@ -127,6 +127,12 @@ impl Fault {
         Self::intervene(Reason::RowNotFound, message)
     }
 
+    /// An ordered batch did not find the ledger at the one before.
+    pub fn lost_commit() -> Self {
+        let message = "the sink has lost its last commit, as in a crash or a failover";
+        Self::retry(Reason::SinkError, message)
+    }
+
     /// A snapshot's row has met another with its key.
     pub fn of_shared_key(self) -> Self {
         let message = format!(

@@ -12,6 +12,7 @@ pub mod counter;
 pub mod ddl;
 pub mod fault;
 pub mod finding;
+pub mod fold;
 pub mod json;
 mod literal;
 pub mod net_effect;

@@ -1,10 +1,9 @@
-//! Boils a lane's changes down to their net effect per key, for sinks that keep tables.
+//! Boils changes down to their net effect per key, for sinks that keep tables.
 //!
 //! Applying every delete and then every upsert gives the same rows as applying the changes in
 //! order, even where the sink takes keys with different bytes for equal: the rows that survive were
 //! all in the source at once, so none displaces another, and a delete can only remove a row that
-//! an upsert then restores. Anything else keeps its order: tables with no key, partial images,
-//! and cascade groups, whose changes act on each other's rows.
+//! an upsert then restores. That takes a key and whole images, and no cascades.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -16,7 +15,33 @@ pub enum Operation {
     /// Each row has at least its key.
     Delete(Arc<Target>, Vec<Row>),
     Upsert(Arc<Target>, Vec<Row>),
+    /// Under [`Handling::Strict`]: rows whose keys were there before.
+    Update(Arc<Target>, Vec<Row>),
+    /// Under [`Handling::Strict`]: rows whose keys were not.
+    Insert(Arc<Target>, Vec<Row>),
     InOrder(Arc<Target>, Vec<Change>),
+}
+
+/// What is to become of a change. Those to one table must not be merged in both ways.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Handling {
+    /// It is merged, and a row that remains takes the place of any in its way.
+    Upsert,
+    /// It is merged, and new rows are told from old ones, so that none need displace another.
+    Strict,
+    /// It comes after all earlier changes to its table, and before all later ones.
+    InOrder,
+}
+
+/// In the order in which they are written.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Verb {
+    Delete,
+    Upsert,
+    Update,
+    Insert,
+    /// The row came and went.
+    Nothing,
 }
 
 struct Effect {
@@ -25,7 +50,8 @@ struct Effect {
     key: std::ops::Range<usize>,
     target: Arc<Target>,
     row: Row,
-    deleted: bool,
+    verb: Verb,
+    may_exist: bool,
 }
 
 #[derive(Default)]
@@ -34,10 +60,10 @@ struct Table {
     effects: Vec<Effect>,
 }
 
-/// `in_order` lets the sink keep further changes out of the merge.
+/// Changes to different tables keep their order only if both are [`Handling::InOrder`].
 pub fn plan(
     changes: Vec<(Arc<Target>, Change)>,
-    in_order: impl Fn(&Target, &Change) -> bool,
+    handling: impl Fn(&Target, &Change) -> Handling,
 ) -> Vec<Operation> {
     let mut operations = Vec::new();
     let mut tables: Vec<Table> = Vec::new();
@@ -54,24 +80,26 @@ pub fn plan(
             tables.push(Table::default());
         }
         let table = &mut tables[place];
-        if target.key.is_empty()
-            || target.cascade_group.is_some()
-            || change.partial
-            || in_order(&target, &change)
-        {
-            table.drain(&mut operations);
-            match operations.last_mut() {
-                Some(Operation::InOrder(last, run)) if last.id == target.id => run.push(change),
-                _ => operations.push(Operation::InOrder(target, vec![change])),
+        let arrives = change.before.is_none() || change.alters(&target.key);
+        let verb = match handling(&target, &change) {
+            Handling::Upsert => Verb::Upsert,
+            Handling::Strict if arrives => Verb::Insert,
+            Handling::Strict => Verb::Update,
+            Handling::InOrder => {
+                table.drain(&mut operations);
+                match operations.last_mut() {
+                    Some(Operation::InOrder(last, run)) if last.id == target.id => run.push(change),
+                    _ => operations.push(Operation::InOrder(target, vec![change])),
+                }
+                continue;
             }
-            continue;
-        }
-        let vacates = change.after.is_none() || change.alters(&target.key);
+        };
+        let vacates = change.after.is_none() || arrives;
         if let Some(before) = change.before.filter(|_| vacates) {
-            table.push(target.clone(), before, true);
+            table.push(target.clone(), before, Verb::Delete, change.may_exist);
         }
         if let Some(after) = change.after {
-            table.push(target, after, false);
+            table.push(target, after, verb, change.may_exist);
         }
     }
     for table in &mut tables {
@@ -80,16 +108,22 @@ pub fn plan(
     operations
 }
 
-impl Operation {
-    pub fn target(&self) -> &Arc<Target> {
-        match self {
-            Self::Delete(target, _) | Self::Upsert(target, _) | Self::InOrder(target, _) => target,
-        }
+impl Effect {
+    /// Takes in the effect before it on the same key.
+    fn follow(&mut self, earlier: &Self) {
+        self.may_exist |= earlier.may_exist;
+        let was_absent = matches!(earlier.verb, Verb::Insert | Verb::Nothing);
+        self.verb = match self.verb {
+            Verb::Delete if was_absent && !self.may_exist => Verb::Nothing,
+            Verb::Update | Verb::Insert if was_absent => Verb::Insert,
+            Verb::Update | Verb::Insert => Verb::Update,
+            unchanged => unchanged,
+        };
     }
 }
 
 impl Table {
-    fn push(&mut self, target: Arc<Target>, row: Row, deleted: bool) {
+    fn push(&mut self, target: Arc<Target>, row: Row, verb: Verb, may_exist: bool) {
         let start = self.keys.len();
         row.pack_columns(&target.key, &mut self.keys);
         self.effects.push(Effect {
@@ -97,40 +131,42 @@ impl Table {
             key: start..self.keys.len(),
             target,
             row,
-            deleted,
+            verb,
+            may_exist,
         });
     }
 
     /// Rows leave in key order, which is the order that an index likes best.
     fn drain(&mut self, operations: &mut Vec<Operation>) {
         let key = |effect: &Effect| &self.keys[effect.key.clone()];
-        self.effects.reverse();
         let compare =
             |a: &Effect, b: &Effect| a.prefix.cmp(&b.prefix).then_with(|| key(a).cmp(key(b)));
         self.effects.sort_by(compare);
-        self.effects
-            .dedup_by(|earlier, latest| compare(earlier, latest).is_eq());
-        self.effects
-            .sort_by_key(|effect| (!effect.deleted, effect.target.id));
-        let first = operations.len();
-        for Effect {
-            target,
-            row,
-            deleted,
-            ..
-        } in self.effects.drain(..)
-        {
-            match (operations[first..].last_mut(), deleted) {
-                (Some(Operation::Delete(last, rows)), true)
-                | (Some(Operation::Upsert(last, rows)), false)
-                    if last.id == target.id =>
-                {
-                    rows.push(row);
-                }
-                (_, true) => operations.push(Operation::Delete(target, vec![row])),
-                (_, false) => operations.push(Operation::Upsert(target, vec![row])),
+        self.effects.dedup_by(|later, kept| {
+            let is_same_key = compare(later, kept).is_eq();
+            if is_same_key {
+                later.follow(kept);
+                std::mem::swap(later, kept);
             }
+            is_same_key
+        });
+        let kind = |effect: &Effect| (effect.verb, effect.target.id);
+        self.effects.sort_by_key(kind);
+        for run in self.effects.chunk_by_mut(|a, b| kind(a) == kind(b)) {
+            let target = run[0].target.clone();
+            let rows = run
+                .iter_mut()
+                .map(|effect| std::mem::take(&mut effect.row))
+                .collect();
+            operations.push(match run[0].verb {
+                Verb::Delete => Operation::Delete(target, rows),
+                Verb::Upsert => Operation::Upsert(target, rows),
+                Verb::Update => Operation::Update(target, rows),
+                Verb::Insert => Operation::Insert(target, rows),
+                Verb::Nothing => continue,
+            });
         }
+        self.effects.clear();
         self.keys.clear();
     }
 }
@@ -172,7 +208,7 @@ mod tests {
         ];
         let operations = plan(
             changes.map(|change| (target.clone(), change)).into(),
-            |_, _| false,
+            |_, _| Handling::Upsert,
         );
         let deletes = Operation::Delete(target.clone(), vec![row(2, 0), row(4, 0)]);
         assert_eq!(
@@ -185,6 +221,30 @@ mod tests {
     }
 
     #[test]
+    fn strictly_new_rows_are_told_from_old_ones() {
+        let target = keyed();
+        let changes = [
+            Change::new(None, Some(row(1, 0))),
+            Change::new(Some(row(1, 0)), Some(row(1, 1))),
+            Change::new(Some(row(2, 0)), None),
+            Change::new(None, Some(row(2, 1))),
+            Change::new(None, Some(row(3, 0))),
+            Change::new(Some(row(3, 0)), None),
+            Change::new(Some(row(4, 0)), Some(row(5, 0))),
+        ];
+        let operations = plan(
+            changes.map(|change| (target.clone(), change)).into(),
+            |_, _| Handling::Strict,
+        );
+        let expected = [
+            Operation::Delete(target.clone(), vec![row(4, 0)]),
+            Operation::Update(target.clone(), vec![row(2, 1)]),
+            Operation::Insert(target, vec![row(1, 1), row(5, 0)]),
+        ];
+        assert_eq!(operations, expected);
+    }
+
+    #[test]
     fn keys_that_differ_only_at_their_ends_stay_apart() {
         let target = keyed();
         let [first, second] = ["a long key that ends in 1", "a long key that ends in 2"]
@@ -192,7 +252,7 @@ mod tests {
         let changes = [&second, &first, &second]
             .map(|row| (target.clone(), Change::new(None, Some(row.clone()))));
         assert_eq!(
-            plan(changes.into(), |_, _| false),
+            plan(changes.into(), |_, _| Handling::Upsert),
             [Operation::Upsert(target, vec![first, second])]
         );
     }
@@ -211,7 +271,13 @@ mod tests {
         ];
         let operations = plan(
             changes.map(|change| (target.clone(), change)).into(),
-            |_, _| false,
+            |_, change| {
+                if change.partial {
+                    Handling::InOrder
+                } else {
+                    Handling::Upsert
+                }
+            },
         );
         let expected = [
             Operation::Upsert(target.clone(), vec![row(1, 0)]),

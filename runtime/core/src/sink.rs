@@ -100,6 +100,8 @@ pub struct SinkInfo {
     pub form: Form,
     /// Every job that has written there has a registration, even with no ledger.
     pub registers_all: bool,
+    /// Its writers take [stages](Writer::write_stages).
+    pub takes_ordered_batches: bool,
 }
 
 /// What a sink makes of the changes that it is given. The engine derives its capabilities from it.
@@ -140,6 +142,36 @@ pub struct LaneRecord {
     pub epoch: Epoch,
     pub lane: u32,
     pub entry: String,
+}
+
+/// What an ordered batch commits with. All of an epoch's batches write the same lane's entry.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct BatchRecord {
+    pub lane: LaneRecord,
+    pub sequel: Sequel,
+}
+
+/// How an ordered batch goes on from the one before.
+#[derive(Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
+pub struct Sequel {
+    /// The entry that the ledger must have, or `None` for the epoch's first batch. A sink that has
+    /// lost its last commits has another, and must then commit nothing.
+    pub previous: Option<String>,
+    /// `None` leaves it as it is.
+    pub progress: Option<Progress>,
+}
+
+/// Tells the sink's readers which state of the source they see.
+#[derive(Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
+pub struct Progress {
+    /// As the source's users write it.
+    pub position: String,
+    /// When the source committed the last transaction in it. `None` leaves that as it is.
+    pub committed_ms: Option<i64>,
+    /// How many of the job's tables do not stand at that position.
+    pub tables_behind: usize,
+    /// The first of them, by their names in the sink, as a JSON array.
+    pub names_behind: String,
 }
 
 /// Says that one chunk of a snapshot is in the sink.
@@ -243,6 +275,17 @@ pub struct Obsolete {
 pub trait Writer: Send {
     async fn write(&mut self, changes: Vec<(Arc<Target>, Change)>, end: End) -> Result<()>;
 
+    /// For a sink that takes ordered batches. It writes the stages in order, and a change touches no row but its
+    /// own: where it would displace another, it fails. Such a fault blames no row.
+    async fn write_stages(&mut self, _: Vec<Stage>, _: End) -> Result<()> {
+        Err(no_ordered_batches())
+    }
+
+    /// Likewise. It undoes the open transaction, even after a fault.
+    async fn roll_back(&mut self) -> Result<()> {
+        Err(no_ordered_batches())
+    }
+
     /// Writes the changes, or else writes none of them and returns why the sink rejects them.
     async fn attempt(&mut self, changes: Vec<(Arc<Target>, Change)>) -> Result<Option<Fault>>;
 
@@ -264,6 +307,22 @@ pub enum End {
     StayOpen,
     /// Commits, or prepares if the transaction is a branch.
     Record(LaneRecord),
+    /// Commits an ordered batch.
+    Batch(BatchRecord),
+}
+
+/// Some changes of an ordered batch, in the order of the log.
+#[derive(Debug)]
+pub enum Stage {
+    /// They have whole images and cascade nowhere, and only those to one row depend on each other.
+    /// Rows must go before others take their keys or unique values.
+    Merged(Vec<(Arc<Target>, Change)>),
+    InOrder(Vec<(Arc<Target>, Change)>),
+}
+
+/// What the other sinks would say to an ordered batch.
+pub fn no_ordered_batches() -> Fault {
+    Fault::internal("an ordered batch came to a sink that takes none")
 }
 
 /// What a sink of events says when it is asked for its tables.

@@ -112,6 +112,8 @@ pub struct SourceInfo {
     pub system_schemas: &'static [&'static str],
     /// The log leaves columns out by default.
     pub partial_images: bool,
+    /// A TRUNCATE commits together with the changes around it.
+    pub truncates_in_transactions: bool,
     pub findings: Vec<Finding>,
 }
 

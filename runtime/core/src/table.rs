@@ -357,6 +357,17 @@ impl TableDef {
             .collect()
     }
 
+    /// Whether no two rows can agree in all of these columns.
+    pub fn is_unique_on(&self, columns: &[String]) -> bool {
+        let is_among = |part: &IndexPart| {
+            let name = part.column.as_deref();
+            name.is_some_and(|name| columns.iter().any(|column| same_name(column, name)))
+        };
+        self.indexes
+            .iter()
+            .any(|index| index.is_unique() && index.parts.iter().all(is_among))
+    }
+
     /// Whether rows with different keys can conflict.
     pub fn has_second_unique_key(&self) -> bool {
         let Some(key) = self.key_index() else {

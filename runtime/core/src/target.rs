@@ -74,6 +74,8 @@ pub struct CascadeGroup {
     pub referenced: Vec<usize>,
     /// The group's cascading keys, each with its child, for a sink that has none of its own.
     pub keys: Vec<(TableName, ForeignKey)>,
+    /// Each of the group's cascading keys refers to a unique key, so a child has only one parent.
+    pub has_sole_parents: bool,
 }
 
 impl Target {
@@ -108,9 +110,22 @@ impl Target {
     /// Whether a snapshot's row may rightly meet another with its key or a unique value: one that
     /// was kept, or its own from a chunk that was read before the value moved.
     pub fn may_conflict(&self, guards_keys: bool) -> bool {
-        let moves = !self.consistent_snapshot
-            && (self.second_unique_key || self.spread.len() < self.key.len());
+        let moves = !self.consistent_snapshot && (self.second_unique_key || self.has_loose_key());
         !self.key.is_empty() && (moves || !guards_keys)
+    }
+
+    /// Whether the sink may take two keys for the same though their bytes differ.
+    pub fn has_loose_key(&self) -> bool {
+        bytewise_key_columns(&self.def).len() < self.key.len()
+    }
+
+    /// Whether the source changed the row's children without logging that.
+    pub fn cascades(&self, change: &Change) -> bool {
+        let Some(group) = &self.cascade_group else {
+            return false;
+        };
+        let leaves_children = change.after.is_none() || change.alters(&group.referenced);
+        change.cascades && !group.referenced.is_empty() && leaves_children
     }
 
     /// The table as the source has it.
@@ -136,7 +151,8 @@ impl Target {
         mut take: impl FnMut(u32, Change),
     ) {
         let Some(row) = change.before.as_ref().or(change.after.as_ref()) else {
-            return;
+            // A table that can be truncated so is one group.
+            return take(self.key_group(&Row::default(), key_groups, scratch), change);
         };
         let group = self.key_group(row, key_groups, scratch);
         // The engine has made sure that both images are whole if the row can change groups.

@@ -8,7 +8,7 @@ use tailrace_core::{
     change::Change,
     fault::{Fault, Reason, Remedy, Result},
     row::Row,
-    sink::{Branch, ChunkRecord, End, LaneRecord, Writer},
+    sink::{Branch, ChunkRecord, End, LaneRecord, Writer, no_ordered_batches},
     target::Target,
 };
 
@@ -63,6 +63,7 @@ impl<O: Outlet> Writer for EventWriter<O> {
         match end {
             End::StayOpen => Ok(()),
             End::Record(record) => self.outlet.commit(Receipt::Lane(record)).await,
+            End::Batch(_) => Err(no_ordered_batches()),
         }
     }
 

@@ -181,7 +181,7 @@ fn traits(scope: &Scope, target: &Target) -> Vec<&'static str> {
     if target.key.is_empty() {
         traits.push("no key: snapshotted in one piece, under a brief lock");
     }
-    if target.spread.is_empty() {
+    if target.spread.is_empty() && !scope.sink.takes_ordered_batches {
         traits.push("one writer");
     }
     traits

@@ -4,7 +4,8 @@
 //! groups, the sink has every row that was streamed in these transactions, and every row of these
 //! spilled batches. It says nothing of rows that were paused, which are known by their batch alone.
 //! Each epoch writes entries of its own and leaves the older ones, and a row is applied if any
-//! entry covers it, so coverage cannot move backwards when key groups change hands.
+//! entry covers it, so coverage cannot move backwards when key groups change hands. An epoch of
+//! ordered batches has one entry, for all key groups.
 
 use std::ops::Range;
 
@@ -24,6 +25,15 @@ pub struct LaneEntry {
     pub position: Position,
     /// The ids of spilled batches.
     pub batches: Intervals,
+}
+
+impl LaneEntry {
+    fn has(&self, origin: Origin<'_>) -> bool {
+        match origin {
+            Origin::Log(txn) => self.position.contains(txn),
+            Origin::SpilledBatch(id) => self.batches.contains(id),
+        }
+    }
 }
 
 /// What one chunk of a snapshot read.
@@ -82,14 +92,14 @@ impl Inherited {
         if !self.may_cover(origin) {
             return false;
         }
-        let mut entries = self
-            .entries
-            .iter()
-            .filter(|entry| entry.groups.contains(&group));
-        entries.any(|entry| match origin {
-            Origin::Log(txn) => entry.position.contains(txn),
-            Origin::SpilledBatch(id) => entry.batches.contains(id),
-        })
+        let mut entries = self.entries.iter();
+        entries.any(|entry| entry.groups.contains(&group) && entry.has(origin))
+    }
+
+    /// Whether one entry has the origin's rows of every key group, as an ordered batch's does.
+    pub fn covers_all(&self, key_groups: u32, origin: Origin<'_>) -> bool {
+        let is_whole = |entry: &LaneEntry| entry.groups == (0..key_groups) && entry.has(origin);
+        self.may_cover(origin) && self.entries.iter().any(is_whole)
     }
 
     pub fn applied(&self, key_groups: u32) -> Applied {

@@ -9,7 +9,8 @@ pub struct Limits {
     pub chunks_per_worker: usize,
     /// How much may be on its way to all lanes together.
     pub window_bytes: usize,
-    /// How much of an unfinished transaction gathers before it is sent on.
+    /// How much gathers before it is sent on: of an unfinished transaction, or for an ordered batch
+    /// beside one that is under way.
     pub batch_bytes: usize,
     pub chunk_bytes: u64,
     pub snapshots_at_once: usize,
@@ -20,6 +21,11 @@ pub struct Limits {
 }
 
 impl Limits {
+    /// How much one sink transaction takes, as a rule.
+    pub fn merge_bytes(&self) -> usize {
+        self.window_bytes / self.lanes_per_worker / 2
+    }
+
     /// How often a worker says that it is alive, and how long it may take to greet.
     pub fn pulse(&self) -> Duration {
         self.silence / 5

@@ -3,7 +3,7 @@
 //! Neither side needs a bound on its queue, since the coordinator bounds what it has outstanding:
 //! bytes per lane, and chunks and DDL per worker.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use async_trait::async_trait;
 use futures::stream::BoxStream;
@@ -14,7 +14,7 @@ use tailrace_core::{
     ddl::{Ddl, DdlOutcome},
     fault::{Fault, Result},
     position::Position,
-    sink::FencingToken,
+    sink::{FencingToken, Sequel, Stage},
     snapshot::KeyRange,
     table::TableName,
     target::Target,
@@ -47,6 +47,75 @@ pub enum LaneOrder {
     /// Prepare all that was sent, and write nothing until `Resume`.
     Prepare,
     Resume,
+    /// Write what goes ahead, and await `Turn` or `GiveWay`.
+    Begin(StagedBatch),
+    /// All earlier batches have committed, so write the rest and commit.
+    Turn,
+    /// Roll back, and await `Redo`.
+    GiveWay,
+    /// Write the batch in the log's order, and commit.
+    Redo,
+}
+
+/// An ordered batch, which need not be written in the log's order.
+#[derive(Serialize, Deserialize, Clone, Debug)]
+pub struct StagedBatch {
+    pub batch: Batch,
+    /// One for each change.
+    pub stages: Vec<StageNumber>,
+    /// It is the first, so no `Turn` follows.
+    pub has_turn: bool,
+}
+
+/// When a change of an ordered batch is written. Even stages are merged, and odd ones in order.
+#[derive(Serialize, Deserialize, Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct StageNumber(u32);
+
+impl StageNumber {
+    pub const FIRST: Self = Self(0);
+    /// Those before it are written ahead.
+    pub const FIRST_IN_TURN: Self = Self(2);
+
+    pub fn is_merged(self) -> bool {
+        self.0.is_multiple_of(2)
+    }
+
+    pub fn next(self) -> Self {
+        Self(self.0 + 1)
+    }
+
+    /// This one, if it is.
+    pub fn next_merged(self) -> Self {
+        if self.is_merged() { self } else { self.next() }
+    }
+
+    /// Likewise.
+    pub fn next_in_order(self) -> Self {
+        if self.is_merged() { self.next() } else { self }
+    }
+}
+
+/// The changes of the chosen stages, in the order in which they are to be written.
+pub fn gather_stages(
+    changes: &[(Arc<Target>, Change)],
+    numbers: &[StageNumber],
+    is_chosen: impl Fn(StageNumber) -> bool,
+) -> Vec<Stage> {
+    let mut by_number: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for (change, &number) in changes.iter().zip(numbers) {
+        if is_chosen(number) {
+            by_number.entry(number).or_default().push(change.clone());
+        }
+    }
+    let mut stages = Vec::new();
+    for (number, changes) in by_number {
+        stages.push(if number.is_merged() {
+            Stage::Merged(changes)
+        } else {
+            Stage::InOrder(changes)
+        });
+    }
+    stages
 }
 
 /// Changes for one lane, in the order of the log.
@@ -68,6 +137,8 @@ pub struct CommitPoint {
     pub number: u64,
     /// For the ledger, if the lane commits here.
     pub entry: String,
+    /// Present if it ends an ordered batch.
+    pub sequel: Option<Sequel>,
 }
 
 /// A part of a snapshot, for one worker to read and write in one sink transaction.
@@ -98,6 +169,10 @@ pub enum Report {
         lane: u32,
         bytes: usize,
         commit_point: Option<u64>,
+    },
+    /// The lane has rolled its staged batch back, as it was told to or after a fault.
+    GaveWay {
+        lane: u32,
     },
     ChunkProgress {
         chunk: u64,

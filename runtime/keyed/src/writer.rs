@@ -9,7 +9,7 @@ use tailrace_core::{
     change::Change,
     counter::Era,
     fault::{Fault, Reason, Remedy, Result},
-    net_effect::{self, Operation},
+    net_effect::{self, Handling, Operation},
     row::{Row, Value},
     sink::{Branch, ChunkRecord, End, Writer},
     target::Target,
@@ -39,11 +39,18 @@ impl<S: Store> Writer for KeyWriter<S> {
         if matches!(end, End::Record(_)) && is_small(&changes) {
             self.keep_pace().await;
         }
-        for operation in net_effect::plan(changes, |_, _| false) {
+        let handling = |target: &Target, change: &Change| {
+            if target.key.is_empty() || change.partial || change.is_truncation() {
+                Handling::InOrder
+            } else {
+                Handling::Upsert
+            }
+        };
+        for operation in net_effect::plan(changes, handling) {
             match operation {
                 Operation::Delete(target, rows) => self.delete(&target, &rows).await?,
                 Operation::Upsert(target, rows) => self.put(&target, &rows).await?,
-                Operation::InOrder(..) => {
+                Operation::Update(..) | Operation::Insert(..) | Operation::InOrder(..) => {
                     return Err(Fault::internal(
                         "a store of keys was given a change with no key, or with no whole row",
                     ));

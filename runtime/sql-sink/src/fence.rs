@@ -11,6 +11,7 @@ use tailrace_core::{
     fault::{Fault, Reason, Result},
     sink::{Branch, Ledger},
 };
+use tailrace_crds::spec::Delivery;
 use tokio::time::{Instant, sleep};
 
 use crate::session::{Resolution, Session};
@@ -37,6 +38,10 @@ pub async fn fence(session: &mut impl Session, listed: &[Branch]) -> Result<Ledg
     session.make_known().await?;
     check_epoch(session).await?;
     resolve_branches(session, listed).await?;
+    // Only ordered batches keep it true.
+    if session.token().delivery == Delivery::TwoPhase {
+        session.withdraw_progress().await?;
+    }
     if has_ledger {
         session.read_ledger().await
     } else {

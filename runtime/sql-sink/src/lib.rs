@@ -4,6 +4,7 @@
 
 mod ddl;
 mod fence;
+mod keyless;
 mod session;
 mod statements;
 mod writer;

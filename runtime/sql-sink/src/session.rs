@@ -52,6 +52,9 @@ pub trait Session: Committer {
     /// All that it returns is durable.
     async fn read_ledger(&mut self) -> Result<Ledger>;
 
+    /// Removes the job's row from the table `progress`.
+    async fn withdraw_progress(&mut self) -> Result<()>;
+
     /// Whether the action records that it ran, so that [`Self::run_ddl`] can tell for itself.
     fn leaves_witness(&self, _: &Ddl) -> bool {
         false

@@ -7,7 +7,7 @@ use tailrace_core::{
     change::Change,
     fault::{Fault, Result},
     row::Row,
-    sink::{Branch, ChunkRecord, FencingToken, LaneRecord},
+    sink::{BatchRecord, Branch, ChunkRecord, FencingToken, LaneRecord},
     target::Target,
 };
 
@@ -17,6 +17,8 @@ pub struct Table {
     pub target: Arc<Target>,
     /// The table has columns that the source lacks, whose values go with any row that is deleted.
     pub has_own_columns: bool,
+    /// It has constraints between rows that no definition shows, such as a partial unique index.
+    pub has_opaque_keys: bool,
 }
 
 /// What an insert does if its row meets another.
@@ -39,6 +41,7 @@ pub enum BulkInsert {
 /// The ledger entry that commits with a transaction.
 pub enum Record {
     Lane(LaneRecord),
+    Batch(BatchRecord),
     Chunk(ChunkRecord),
 }
 
@@ -61,6 +64,22 @@ pub trait Statements: Send {
     /// Each row has at least its key, and need not exist.
     fn delete(&mut self, target: &Target, rows: &[Row]) -> Result<()>;
 
+    /// For a table with no key. For each of these whole rows it deletes one that is the same in
+    /// every bit, all in a pass or two over the table. One that is missing is a fault, unless
+    /// `may_be_missing`.
+    async fn delete_alike(
+        &mut self,
+        target: &Target,
+        rows: &[Row],
+        may_be_missing: bool,
+    ) -> Result<()>;
+
+    /// Not by TRUNCATE, which would commit, or show an empty table to a reader's older snapshot.
+    fn delete_all(&mut self, target: &Target);
+
+    /// Writes over the rows that have these keys, or inserts them. It fails if one meets another.
+    fn overwrite(&mut self, target: &Target, rows: &[Row]) -> Result<()>;
+
     /// As [`OnConflict::Displace`], for rows that do not conflict with each other.
     fn upsert(&mut self, target: &Target, rows: &[Row]) -> Result<()>;
 
@@ -82,7 +101,11 @@ pub trait Statements: Send {
     /// Also drops what is queued.
     async fn roll_back_to_savepoint(&mut self) -> Result<()>;
 
+    /// Undoes the whole transaction, and drops what is queued.
+    async fn roll_back(&mut self) -> Result<()>;
+
     /// Commits, or prepares a branch. The statement that writes the record must also read the
-    /// job's epoch, and under any other epoch than the token's nothing may commit.
+    /// job's epoch, and under any other epoch than the token's nothing may commit. Nor may an
+    /// ordered batch, unless the ledger is at the one before.
     async fn commit(&mut self, record: Option<Record>, branch: Option<Branch>) -> Result<()>;
 }

@@ -1,9 +1,11 @@
 //! Writes changes and snapshots to tables, choosing for each the cheapest statement that is right.
 //!
-//! A batch is reduced to its net effect per key: deletes, and then upserts. The changes that cannot
-//! be merged (keyless rows, partial images, cascade groups and [`TableWriter::must_keep_order`])
-//! are written one after another. All of it joins one transaction, which commits with its ledger
-//! entry.
+//! Changes are reduced to their net effect, and those that cannot be merged are written one after
+//! another. All of it joins one transaction, which commits with its ledger entry.
+//!
+//! Changes that come in the log's order may displace the rows in their way, since those must be
+//! out of date. The stages of an ordered batch overtake other changes, so there a row in the way
+//! may still be needed, and each statement is one that fails if it meets such a row.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -11,46 +13,74 @@ use async_trait::async_trait;
 use tailrace_core::{
     change::Change,
     fault::{Fault, Reason, Result},
-    net_effect::{self, Operation},
+    net_effect::{self, Handling, Operation},
     row::Row,
-    sink::{Branch, ChunkRecord, End, Writer},
+    sink::{Branch, ChunkRecord, End, Stage, Writer},
     target::Target,
 };
 
-use crate::statements::{BulkInsert, OnConflict, Record, Statements, Table};
+use crate::{
+    keyless::{self, Step},
+    statements::{BulkInsert, OnConflict, Record, Statements, Table},
+};
+
+type Changes = Vec<(Arc<Target>, Change)>;
 
 /// The [`Writer`] of every SQL sink.
 pub struct TableWriter<S> {
     statements: S,
     /// By the target's id.
-    tables: BTreeMap<u64, Table>,
+    tables: BTreeMap<u64, KnownTable>,
     /// The branch that the open transaction is, or that the next will be.
     branch: Option<Branch>,
     in_transaction: bool,
 }
 
+struct KnownTable {
+    table: Table,
+    /// The only row that a row can meet is its own, so an upsert hides nothing.
+    is_plain: bool,
+}
+
+/// How the changes at hand stand to those around them in the log.
+#[derive(Clone, Copy, PartialEq)]
+enum Order {
+    OfLog,
+    Staged,
+}
+
 #[async_trait]
 impl<S: Statements> Writer for TableWriter<S> {
-    async fn write(&mut self, mut changes: Vec<(Arc<Target>, Change)>, end: End) -> Result<()> {
+    async fn write(&mut self, mut changes: Changes, end: End) -> Result<()> {
         if changes.is_empty() && matches!(end, End::StayOpen) {
             return Ok(());
         }
         self.adapt_to_sink(&mut changes).await?;
-        let operations = net_effect::plan(changes, |target, change| {
-            self.must_keep_order(target, change)
-        });
         self.begin().await?;
-        for operation in &operations {
-            match operation {
-                Operation::Delete(target, rows) => self.statements.delete(target, rows)?,
-                Operation::Upsert(target, rows) => self.statements.upsert(target, rows)?,
-                Operation::InOrder(target, changes) => self.write_in_order(target, changes).await?,
+        self.write_merged(changes, Order::OfLog).await?;
+        self.end(end).await
+    }
+
+    async fn write_stages(&mut self, mut stages: Vec<Stage>, end: End) -> Result<()> {
+        for Stage::Merged(changes) | Stage::InOrder(changes) in &mut stages {
+            self.adapt_to_sink(changes).await?;
+        }
+        self.begin().await?;
+        for stage in stages {
+            match stage {
+                Stage::Merged(changes) => self.write_merged(changes, Order::Staged).await?,
+                Stage::InOrder(changes) => {
+                    let operations = net_effect::plan(changes, |_, _| Handling::InOrder);
+                    self.carry_out(operations, Order::Staged).await?;
+                }
             }
         }
-        match end {
-            End::StayOpen => self.statements.flush().await,
-            End::Record(record) => self.commit(Record::Lane(record)).await,
-        }
+        self.end(end).await
+    }
+
+    async fn roll_back(&mut self) -> Result<()> {
+        self.in_transaction = false;
+        self.statements.roll_back().await
     }
 
     async fn attempt(&mut self, changes: Vec<(Arc<Target>, Change)>) -> Result<Option<Fault>> {
@@ -113,13 +143,19 @@ impl<S: Statements> TableWriter<S> {
 
     /// Returns the target in the sink's dialect.
     async fn look_up(&mut self, target: &Arc<Target>) -> Result<Arc<Target>> {
-        if let Some(table) = self.tables.get(&target.id) {
-            return Ok(table.target.clone());
+        if let Some(known) = self.tables.get(&target.id) {
+            return Ok(known.table.target.clone());
         }
         let table = self.statements.look_up(target).await;
         let table = table.map_err(|fault| fault.of_table(&target.source))?;
         let native = table.target.clone();
-        self.tables.insert(target.id, table);
+        let may_meet_others = native.second_unique_key
+            || native.has_loose_key()
+            || native.cascade_group.is_some()
+            || self.guards_keys(&native);
+        let is_plain = !native.key.is_empty() && !may_meet_others;
+        self.tables
+            .insert(target.id, KnownTable { table, is_plain });
         Ok(native)
     }
 
@@ -144,35 +180,149 @@ impl<S: Statements> TableWriter<S> {
         target.guards_keys && self.statements.token().has_ledger()
     }
 
+    async fn write_merged(&mut self, mut changes: Changes, order: Order) -> Result<()> {
+        // In the log's order, a cascade may come between any two changes to its group.
+        let stands_alone = |(target, _): &mut (Arc<Target>, Change)| {
+            target.key.is_empty() && (order == Order::Staged || target.cascade_group.is_none())
+        };
+        let without_keys = changes.extract_if(.., stands_alone).collect();
+        let operations = net_effect::plan(changes, |target, change| match order {
+            Order::OfLog if self.must_keep_order(target, change) => Handling::InOrder,
+            Order::Staged if !self.tables[&target.id].is_plain => Handling::Strict,
+            Order::OfLog | Order::Staged => Handling::Upsert,
+        });
+        self.carry_out(operations, order).await?;
+        for (target, changes) in keyless::by_table(without_keys) {
+            self.write_keyless(&target, changes, order).await?;
+        }
+        Ok(())
+    }
+
     /// An ordinary insert or update is merged into an upsert. But that could overwrite another
-    /// source table's row, or lose the sink's own columns with a row that it displaces.
+    /// source table's row, lose the sink's own columns with a row that it displaces, or meet a row
+    /// that it cannot displace.
     fn must_keep_order(&self, target: &Target, change: &Change) -> bool {
+        if target.cascade_group.is_some() || change.partial || change.is_truncation() {
+            return true;
+        }
+        let table = &self.tables[&target.id].table;
         if change.may_exist {
             return false;
         }
+        if table.has_opaque_keys {
+            return true;
+        }
         if target.second_unique_key {
-            return self.guards_keys(target) || self.tables[&target.id].has_own_columns;
+            return self.guards_keys(target) || table.has_own_columns;
         }
         self.guards_keys(target) && (change.before.is_none() || change.alters(&target.key))
     }
 
-    async fn write_in_order(&mut self, target: &Target, changes: &[Change]) -> Result<()> {
-        for run in changes.chunk_by(share_an_insert) {
-            let first = &run[0];
-            if first.before.is_some() {
-                self.statements
-                    .change(target, first, cascades(target, first))
-                    .await?;
-                continue;
+    async fn carry_out(&mut self, operations: Vec<Operation>, order: Order) -> Result<()> {
+        for operation in &operations {
+            let statements = &mut self.statements;
+            match operation {
+                Operation::Delete(target, rows) => statements.delete(target, rows)?,
+                Operation::Upsert(target, rows) => statements.upsert(target, rows)?,
+                Operation::Update(target, rows) => statements.overwrite(target, rows)?,
+                Operation::Insert(target, rows) => {
+                    statements.insert(target, rows, OnConflict::Fail)?
+                }
+                Operation::InOrder(target, changes) => {
+                    self.write_in_order(target, changes, order).await?
+                }
             }
-            let rows: Vec<_> = run
-                .iter()
-                .filter_map(|change| change.after.clone())
-                .collect();
-            let on_conflict = on_conflict(target, first.may_exist, self.guards_keys(target));
-            self.statements.insert(target, &rows, on_conflict)?;
         }
         Ok(())
+    }
+
+    async fn write_keyless(
+        &mut self,
+        target: &Target,
+        changes: Vec<Change>,
+        order: Order,
+    ) -> Result<()> {
+        let table = &self.tables[&target.id].table;
+        // A row could not stand beside its earlier self.
+        let has_unique_values = target.second_unique_key || table.has_opaque_keys;
+        let is_update = |change: &Change| change.before.is_some() && change.after.is_some();
+        let loses_own_columns = |change: &Change| table.has_own_columns && is_update(change);
+        let steps = if has_unique_values {
+            vec![Step::InOrder(changes)]
+        } else {
+            keyless::plan(changes, |change| !loses_own_columns(change))
+        };
+        for step in steps {
+            match step {
+                Step::InOrder(changes) => self.write_in_order(target, &changes, order).await?,
+                Step::Exchange {
+                    added,
+                    removed,
+                    may_be_missing,
+                } => {
+                    if !added.is_empty() {
+                        self.statements.insert(target, &added, OnConflict::Fail)?;
+                    }
+                    if !removed.is_empty() {
+                        self.statements
+                            .delete_alike(target, &removed, may_be_missing)
+                            .await?;
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn write_in_order(
+        &mut self,
+        target: &Target,
+        changes: &[Change],
+        order: Order,
+    ) -> Result<()> {
+        for run in changes.chunk_by(share_an_insert) {
+            let first = &run[0];
+            if first.is_truncation() {
+                self.statements.delete_all(target);
+            } else if first.before.is_some() {
+                let cascades = target.cascades(first);
+                self.statements.change(target, first, cascades).await?;
+            } else {
+                let rows: Vec<_> = run
+                    .iter()
+                    .filter_map(|change| change.after.clone())
+                    .collect();
+                let on_conflict = self.on_conflict(target, first.may_exist, order);
+                self.statements.insert(target, &rows, on_conflict)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// A row that comes for the first time must meet no other, wherever that would hide a fault.
+    fn on_conflict(&self, target: &Target, may_exist: bool, order: Order) -> OnConflict {
+        let must_be_new = match order {
+            Order::Staged => !self.tables[&target.id].is_plain,
+            Order::OfLog if may_exist => false,
+            Order::OfLog => {
+                target.key.is_empty() || target.second_unique_key || self.guards_keys(target)
+            }
+        };
+        if must_be_new {
+            OnConflict::Fail
+        } else if target.cascade_group.is_some() {
+            OnConflict::Update
+        } else {
+            OnConflict::Displace
+        }
+    }
+
+    async fn end(&mut self, end: End) -> Result<()> {
+        match end {
+            End::StayOpen => self.statements.flush().await,
+            End::Record(record) => self.commit(Record::Lane(record)).await,
+            End::Batch(record) => self.commit(Record::Batch(record)).await,
+        }
     }
 
     async fn begin(&mut self) -> Result<()> {
@@ -199,26 +349,7 @@ fn is_about_rows(fault: &Fault) -> bool {
 }
 
 fn share_an_insert(a: &Change, b: &Change) -> bool {
-    let is_whole_insert = |change: &Change| change.before.is_none() && !change.partial;
+    let is_whole_insert =
+        |change: &Change| change.before.is_none() && change.after.is_some() && !change.partial;
     is_whole_insert(a) && is_whole_insert(b) && a.may_exist == b.may_exist
-}
-
-/// A row that comes for the first time must meet no other, wherever that would hide a fault.
-fn on_conflict(target: &Target, may_exist: bool, guards_keys: bool) -> OnConflict {
-    if !may_exist && (target.key.is_empty() || target.second_unique_key || guards_keys) {
-        OnConflict::Fail
-    } else if target.cascade_group.is_some() {
-        OnConflict::Update
-    } else {
-        OnConflict::Displace
-    }
-}
-
-/// Whether the source changed the row's children without logging that.
-fn cascades(target: &Target, change: &Change) -> bool {
-    let Some(group) = &target.cascade_group else {
-        return false;
-    };
-    let leaves_children = change.after.is_none() || change.alters(&group.referenced);
-    change.cascades && !group.referenced.is_empty() && leaves_children
 }

@@ -52,6 +52,11 @@ fn register_counters(registry: &mut Registry, counters: &Counters) {
         counters.commits.clone(),
     );
     registry.register(
+        "worker_redone_batches",
+        "Batches that this worker's lanes have rolled back, to write them again in order",
+        counters.redone_batches.clone(),
+    );
+    registry.register(
         "worker_skipped_rows",
         "Rows left out by skip operations",
         counters.skipped_rows.clone(),

@@ -221,6 +221,18 @@ pub async fn expressions(
     Ok(expressions)
 }
 
+impl Index {
+    /// Whether it keeps rows apart in a way that no list of columns describes: it is partial, on
+    /// an expression, deferrable or an exclusion.
+    pub fn is_opaque_key(&self) -> bool {
+        if self.unique {
+            self.columns.is_empty()
+        } else {
+            self.constraint
+        }
+    }
+}
+
 impl Relation {
     /// Leaves out the inheriting tables that are captured themselves, with their own heirs.
     fn choose_heirs(&mut self, patterns: &Patterns) {

@@ -178,7 +178,7 @@ impl Checkpointer {
         self.purpose() == Some(Purpose::Transition)
     }
 
-    fn holds_lanes(&self) -> bool {
+    pub fn holds_lanes(&self) -> bool {
         matches!(self.purpose(), Some(Purpose::Transition | Purpose::Last(_)))
     }
 

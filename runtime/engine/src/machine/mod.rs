@@ -9,6 +9,7 @@
 //! | [`Planner`] | The tables, their states and the steps that they wait for |
 //! | `reader` | Where in the log, or in which batch of paused rows, the epoch is |
 //! | `dispatcher` | What each lane has been sent, and still owes |
+//! | `progress`, `grace` | What the sink's readers are told, and how long the reader waits for DDL |
 //! | `checkpointer` | The checkpoint under way, and what the last one shows |
 //! | `scheduler` | The DDL, chunks and retries under way |
 //!
@@ -18,8 +19,10 @@
 mod checkpointer;
 mod dispatcher;
 mod failures;
+mod grace;
 pub mod messages;
 mod operations;
+mod progress;
 mod reader;
 mod recorded;
 mod scheduler;
@@ -31,7 +34,6 @@ use std::{sync::Arc, time::Duration};
 
 use tailrace_core::{
     fault::{Fault, Reason, Result},
-    position::Position,
     source::{Definitions, LogEvent},
 };
 use tailrace_crds::spec::CdcJobSpec;
@@ -39,9 +41,11 @@ use tailrace_crds::spec::CdcJobSpec;
 pub use self::{checkpointer::Beginning, recorded::Recorded, upkeep::Sealing};
 use self::{
     checkpointer::{Checkpointer, Occasion, Purpose},
-    dispatcher::Dispatcher,
+    dispatcher::{Dispatcher, Layout},
+    grace::Grace,
     messages::{Action, Ending, Event, Now, Status, StoredCheckpoint},
     operations::Operations,
+    progress::{Herald, ShowPosition},
     reader::Reader,
     scheduler::{Scheduler, Situation},
     status::Reporter,
@@ -77,9 +81,6 @@ pub struct Setup {
     pub show_position: ShowPosition,
 }
 
-/// Writes a position as the source's users do.
-pub type ShowPosition = Box<dyn Fn(&Position) -> String + Send + Sync>;
-
 /// The decisions of one epoch. An error from any method ends the epoch.
 pub struct Machine {
     planner: Planner,
@@ -89,8 +90,9 @@ pub struct Machine {
     scheduler: Scheduler,
     operations: Operations,
     reporter: Reporter,
+    herald: Herald,
+    grace: Grace,
     limits: Limits,
-    show_position: ShowPosition,
     now: Now,
     actions: Vec<Action>,
     /// Something has happened that may let a step start, or call for a checkpoint.
@@ -109,18 +111,17 @@ impl Machine {
             limits,
             ..
         } = setup;
-        let key_groups = setup.header.key_groups;
+        let layout = Layout {
+            workers: setup.workers.len(),
+            lanes: shares.lanes,
+            key_groups: setup.header.key_groups,
+            is_ordered: planner.scope().sink.takes_ordered_batches,
+        };
         let last = Recorded::new(setup.header, planner.state());
         let most_attempts = spec.restart.attempts.map(i32::unsigned_abs);
         Self {
             reader: Reader::new(setup.stop, spec.limits.source_rows_per_second, now),
-            dispatcher: Dispatcher::new(
-                setup.workers.len(),
-                shares.lanes,
-                key_groups,
-                setup.inherited,
-                &limits,
-            ),
+            dispatcher: Dispatcher::new(layout, setup.inherited, limits, now.instant),
             checkpointer: Checkpointer::new(
                 last,
                 setup.beginning,
@@ -131,9 +132,10 @@ impl Machine {
             scheduler: Scheduler::new(shares, most_attempts, planner.queue(), now.instant),
             operations: Operations::new(spec.operations.clone(), setup.job, setup.store_url),
             reporter: Reporter::new(setup.workers, now.instant),
+            herald: Herald::new(setup.show_position),
+            grace: Grace::new(now.instant),
             planner,
             limits,
-            show_position: setup.show_position,
             now,
             actions: Vec::new(),
             is_stirred: true,
@@ -159,6 +161,13 @@ impl Machine {
 
             Event::Tick(health) => {
                 self.reader.tick(self.now, &mut self.actions);
+                self.dispatcher.tick(now, &mut self.actions);
+                if self.dispatcher.is_heartbeat_due(now)
+                    && self.reader.is_between_transactions()
+                    && !self.checkpointer.holds_lanes()
+                {
+                    self.announce();
+                }
                 self.reporter.set_log_health(health);
                 self.publish();
             }
@@ -222,6 +231,7 @@ impl Machine {
             // The steps that the last stored checkpoint shows first in line.
             self.start_steps();
             self.consider_checkpoint();
+            self.grace.update(self.planner.queue(), self.now.instant);
         }
         if self.reader.is_between_transactions()
             && let Some(purpose) = self.checkpointer.is_due(self.planner.queue())
@@ -243,8 +253,27 @@ impl Machine {
     /// Sends the lanes what has been dealt to them. Call it after each run of log events.
     pub fn flush(&mut self) -> Result<()> {
         let era = self.checkpointer.last().header.era();
-        self.dispatcher
-            .flush(&self.planner.state().position, era, &mut self.actions)
+        let inherited = self.dispatcher.inherited().clone();
+        let committed_ms = self.reader.committed_ms();
+        self.dispatcher.flush(
+            &self.planner.state().position,
+            era,
+            self.now.instant,
+            &mut || {
+                self.herald
+                    .progress(&self.planner, &inherited, committed_ms)
+            },
+            &mut self.actions,
+        )
+    }
+
+    /// Has an ordered batch tell the sink's readers how far the reader is, unless they know.
+    fn announce(&mut self) {
+        if self.dispatcher.is_ordered() {
+            let (inherited, time) = (self.dispatcher.inherited(), self.reader.committed_ms());
+            let progress = self.herald.progress(&self.planner, inherited, time);
+            self.dispatcher.announce(progress.as_ref());
+        }
     }
 
     pub fn has_actions(&self) -> bool {
@@ -272,6 +301,7 @@ impl Machine {
     fn may_read(&self) -> bool {
         let may_begin = || {
             !self.checkpointer.holds_reader(self.planner.queue())
+                && !self.grace.holds_reader()
                 && !self.is_full
                 && !self.is_at_stop()
         };
@@ -282,8 +312,14 @@ impl Machine {
     fn read(&mut self, event: LogEvent) -> Result<()> {
         let is_schema_change = matches!(event, LogEvent::Schema(_));
         let is_commit = matches!(event, LogEvent::Commit(_));
+        let next_step = self.planner.state().ids.next;
         self.reader
             .read(event, &mut self.planner, &mut self.dispatcher, self.now)?;
+        // Until the reader is past the ledger, no pause can end.
+        if is_schema_change && self.dispatcher.is_ordered() && self.is_past_ledger() {
+            self.grace
+                .await_steps(self.planner.queue(), next_step, self.now.instant);
+        }
         if is_schema_change || self.reader.has_deferred() || (is_commit && self.is_at_stop()) {
             self.is_stirred = true;
         }
@@ -309,7 +345,10 @@ impl Machine {
                 lane,
                 bytes,
                 commit_point,
-            } => self.dispatcher.wrote(lane, bytes, commit_point),
+            } => self
+                .dispatcher
+                .wrote(lane, bytes, commit_point, now, &mut self.actions),
+            Report::GaveWay { lane } => self.dispatcher.gave_way(lane, now, &mut self.actions),
             Report::ChunkProgress { chunk, rows } => {
                 self.scheduler.snapshots.chunk_progressed(chunk, rows)
             }
@@ -390,7 +429,6 @@ impl Machine {
     }
 
     fn take_checkpoint(&mut self, mut purpose: Purpose) -> Result<()> {
-        self.flush()?;
         let is_at_end = self.is_at_end();
         let mut completed = None;
         if is_at_end && self.checkpointer.has_audited_at_end() && !self.planner.has_defects() {
@@ -408,9 +446,11 @@ impl Machine {
                 .make_transitions(self.limits.snapshots_at_once)?;
             purpose = Purpose::Transition;
         }
+        self.announce();
+        self.flush()?;
         let mut savepoints = Vec::new();
         if self.may_take_savepoints() {
-            let position = (self.show_position)(&self.planner.state().position);
+            let position = (self.herald.show_position)(&self.planner.state().position);
             savepoints = self
                 .operations
                 .take_savepoints(&mut self.planner, &position);
@@ -503,7 +543,7 @@ impl Machine {
         );
         let last = self.checkpointer.last();
         report.epoch = last.header.epoch.0;
-        report.position = Some((self.show_position)(&last.position));
+        report.position = Some((self.herald.show_position)(&last.position));
         report.last_checkpoint_ms = Some(last.header.written_ms);
         report.current_ms = self
             .dispatcher

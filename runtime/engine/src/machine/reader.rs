@@ -14,7 +14,13 @@ use super::{
     dispatcher::Dispatcher,
     messages::{Action, Now},
 };
-use crate::{ledger::Origin, planner::Planner, state::step::StepId, stop::StopAt, stored};
+use crate::{
+    ledger::Origin,
+    planner::{Planner, Streamed},
+    state::step::StepId,
+    stop::StopAt,
+    stored,
+};
 
 /// Allows for a transaction on its way, and for clocks that differ a little.
 const STOP_TIME_MARGIN_MS: i64 = 2000;
@@ -28,12 +34,17 @@ pub struct Reader {
     deferred: Option<LogEvent>,
     /// Every transaction committed before this time has been read.
     current_ms: Option<i64>,
+    /// When the last whole transaction was committed.
+    committed_ms: Option<i64>,
     throttle: Option<Throttle>,
 }
 
 enum Activity {
     BetweenTransactions,
-    Reading(Txn),
+    Reading {
+        txn: Txn,
+        unix_ms: i64,
+    },
     SendingBatch {
         step: StepId,
         batch: u64,
@@ -73,6 +84,7 @@ impl Reader {
             stop_time: StopTime::Ahead,
             deferred: None,
             current_ms: None,
+            committed_ms: None,
             throttle: rows_per_second.map(throttle),
         }
     }
@@ -91,7 +103,7 @@ impl Reader {
                 self.deferred = Some(event);
             }
             LogEvent::Begin { txn, unix_ms } => {
-                self.activity = Activity::Reading(txn);
+                self.activity = Activity::Reading { txn, unix_ms };
                 self.current_ms = Some(unix_ms);
                 dispatcher.begin_transaction(Some(unix_ms));
             }
@@ -100,15 +112,17 @@ impl Reader {
                     throttle.allowance -= changes.len() as f64;
                 }
                 let txn = self.transaction()?;
-                if let Some(streamed) = planner.route_rows(&table, txn, changes)? {
-                    for change in streamed.changes {
-                        dispatcher.deal(&streamed.target, change, Origin::Log(txn));
-                    }
-                }
+                deal(planner.route_rows(&table, txn, changes)?, txn, dispatcher);
             }
             LogEvent::Undefined(table) => planner.note_undefined(&table),
-            LogEvent::Schema(change) => planner.change_schema(change, self.transaction()?)?,
+            LogEvent::Schema(change) => {
+                let txn = self.transaction()?;
+                deal(planner.change_schema(change, txn)?, txn, dispatcher);
+            }
             LogEvent::Commit(span) => {
+                if let Activity::Reading { unix_ms, .. } = self.activity {
+                    self.committed_ms = Some(unix_ms);
+                }
                 planner.advance(&span);
                 dispatcher.end_transaction();
                 self.activity = Activity::BetweenTransactions;
@@ -120,7 +134,7 @@ impl Reader {
 
     fn transaction(&self) -> Result<&Txn> {
         match &self.activity {
-            Activity::Reading(txn) => Ok(txn),
+            Activity::Reading { txn, .. } => Ok(txn),
             _ => Err(Fault::internal(
                 "the source sent a change outside a transaction",
             )),
@@ -139,7 +153,7 @@ impl Reader {
         }
         match self.activity {
             Activity::BetweenTransactions => may_begin(),
-            Activity::Reading(_) => true,
+            Activity::Reading { .. } => true,
             Activity::SendingBatch { .. } => false,
         }
     }
@@ -272,5 +286,17 @@ impl Reader {
 
     pub fn current_ms(&self) -> Option<i64> {
         self.current_ms
+    }
+
+    pub fn committed_ms(&self) -> Option<i64> {
+        self.committed_ms
+    }
+}
+
+fn deal(streamed: Option<Streamed>, txn: &Txn, dispatcher: &mut Dispatcher) {
+    if let Some(Streamed { target, changes }) = streamed {
+        for change in changes {
+            dispatcher.deal(&target, change, Origin::Log(txn));
+        }
     }
 }

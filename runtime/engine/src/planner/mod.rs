@@ -48,6 +48,7 @@ use tailrace_crds::{
     status::{LIST_LIMIT, TableNote},
 };
 
+pub use self::rows::Streamed;
 use crate::{
     scope::{Destination, Scope},
     state::{
@@ -144,6 +145,10 @@ impl Planner {
         self.state.tables.queue()
     }
 
+    pub fn scope(&self) -> &Scope {
+        &self.scope
+    }
+
     pub fn conclude_operation(&mut self, name: &str, state: OperationState, message: String) {
         self.state.operations.conclude(name, state, message);
     }
@@ -197,7 +202,7 @@ impl Planner {
             ));
         };
         let mut destination = self.scope.destination(id, name, def)?;
-        if table.unspread {
+        if table.unspread || self.state.sink.streams_truncations {
             Arc::make_mut(&mut destination.target).spread.clear();
         }
         if let Some(members) = members {
@@ -212,7 +217,10 @@ impl Planner {
     /// Puts all of the group's rows in one key group, and tells the sink what to cascade.
     fn tie_to_group(&self, destination: &mut Destination, members: &BTreeSet<TableName>) {
         let target = Arc::make_mut(&mut destination.target);
-        let mut group = CascadeGroup::default();
+        let mut group = CascadeGroup {
+            has_sole_parents: true,
+            ..CascadeGroup::default()
+        };
         for (child, key) in self
             .state
             .tables
@@ -225,6 +233,11 @@ impl Planner {
                         .iter()
                         .filter_map(|name| target.def.find(name)),
                 );
+            }
+            if members.contains(child) {
+                let parent = self.state.tables.def(&key.parent);
+                group.has_sole_parents &=
+                    parent.is_some_and(|parent| parent.is_unique_on(&key.parent_columns));
             }
             if destination.mapping.is_some() && members.contains(child) {
                 let parent = self.scope.target_name(&key.parent);

@@ -38,9 +38,32 @@ impl Planner {
         txn: &Txn,
         changes: Vec<Change>,
     ) -> Result<Option<Streamed>> {
-        let Some(mut rows) = self.transform(name, changes)? else {
-            return Ok(None);
-        };
+        match self.transform(name, changes)? {
+            Some(rows) => self.route(name, txn, rows),
+            None => Ok(None),
+        }
+    }
+
+    /// The same for the table's TRUNCATE.
+    pub(super) fn route_truncation(
+        &mut self,
+        name: &TableName,
+        txn: &Txn,
+    ) -> Result<Option<Streamed>> {
+        if self.queue().of_table(name).next().is_some() {
+            reached(Rare::TruncationPaused);
+        }
+        let target = self.target(name)?;
+        let changes = vec![Change::truncation()];
+        self.route(name, txn, Streamed { target, changes })
+    }
+
+    fn route(
+        &mut self,
+        name: &TableName,
+        txn: &Txn,
+        mut rows: Streamed,
+    ) -> Result<Option<Streamed>> {
         self.allow_for_repeats(name, txn, &mut rows)?;
         match self.state.tables.get(name).map(Table::state) {
             Some(TableState::Streaming(_)) => Ok(Some(rows)),

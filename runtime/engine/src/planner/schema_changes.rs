@@ -16,11 +16,12 @@ use tailrace_core::{
 };
 use tailrace_crds::spec::{ExistingRows, Policy};
 
-use super::{Asker, Departure, Planner};
+use super::{Asker, Departure, Planner, Streamed};
 use crate::state::table::Given;
 
 impl Planner {
-    pub fn change_schema(&mut self, change: SchemaChange, txn: &Txn) -> Result<()> {
+    /// Returns what is to go to the lanes, which only a TRUNCATE can.
+    pub fn change_schema(&mut self, change: SchemaChange, txn: &Txn) -> Result<Option<Streamed>> {
         let id = DdlId {
             producer: txn.stream.clone(),
             sequence: txn.number,
@@ -43,7 +44,7 @@ impl Planner {
                 self.alter(id, name, def, statement, &effects)?;
             }
             SchemaChange::Rename(renames) => self.rename(id, renames),
-            SchemaChange::Truncate(name) => self.truncate(id, name),
+            SchemaChange::Truncate(name) => return self.truncate(id, name, txn),
             SchemaChange::Drop(name) => self.drop_table(&name, &id, Departure::DropTable),
             SchemaChange::DropSchema(schema) => self.drop_schema(&schema, &id),
             SchemaChange::Restate { name, def } => self.restate(&name, def),
@@ -85,7 +86,7 @@ impl Planner {
                 self.stop(&name, format!("{why}; {remedy}"));
             }
         }
-        Ok(())
+        Ok(None)
     }
 
     fn create(
@@ -137,20 +138,23 @@ impl Planner {
             && (self.scope.sink.is_append_only || (is_twin(model) && is_twin(name)))
     }
 
-    fn truncate(&mut self, id: DdlId, name: TableName) {
+    fn truncate(&mut self, id: DdlId, name: TableName, txn: &Txn) -> Result<Option<Streamed>> {
         if self.policy_stops(&name, "the table was truncated") {
-            return;
+            return Ok(None);
         }
         if !self.is_past_snapshot(&name) {
             self.keep_truncated_rows(&name);
             self.resnapshot(&name, Asker::Job, "it was truncated during its snapshot");
-        } else if self.scope.has_twin(&name) && !self.state.tables.is_leaving(&name) {
+        } else if !self.scope.has_twin(&name) || self.state.tables.is_leaving(&name) {
+            self.leave_rows(&name, "TRUNCATE was withheld; the rows stay in the sink");
+        } else if self.state.sink.streams_truncations {
+            return self.route_truncation(&name, txn);
+        } else {
             let group = self.group_of(&name);
             let action = DdlAction::Truncate(self.scope.target_name(&name));
             self.push_ddl(id, vec![name], group, action);
-        } else {
-            self.leave_rows(&name, "TRUNCATE was withheld; the rows stay in the sink");
         }
+        Ok(None)
     }
 
     fn drop_schema(&mut self, schema: &str, id: &DdlId) {

@@ -10,6 +10,7 @@ impl Planner {
     /// At most `snapshot_limit` snapshots are under way at once.
     pub fn has_transitions(&self, snapshot_limit: usize) -> bool {
         self.has_edit()
+            || self.has_new_way_to_truncate()
             || self.has_defects()
             || !self.agenda.in_doubt.is_empty()
             || !self.state.tables.discards().is_empty()
@@ -21,6 +22,9 @@ impl Planner {
     pub fn make_transitions(&mut self, snapshot_limit: usize) -> Result<()> {
         if let Some(edit) = self.agenda.edit.take() {
             self.apply_edit(edit);
+        }
+        if self.has_new_way_to_truncate() {
+            self.change_way_to_truncate();
         }
         for name in self.state.tables.take_discards() {
             if self.state.tables.lists(&name) {
@@ -50,6 +54,23 @@ impl Planner {
 
     pub fn has_defects(&self) -> bool {
         !self.agenda.defects.is_empty()
+    }
+
+    /// As after a change of delivery.
+    fn has_new_way_to_truncate(&self) -> bool {
+        self.state.sink.streams_truncations != self.scope.streams_truncations()
+    }
+
+    /// That changes the key groups of every table. A streaming table's earlier rows are in the sink
+    /// by this checkpoint, and a paused one gets a new pause, which waits for them.
+    fn change_way_to_truncate(&mut self) {
+        self.state.sink.streams_truncations = self.scope.streams_truncations();
+        self.cache.destinations.clear();
+        for name in self.state.tables.not_streaming() {
+            if self.state.tables.def(&name).is_some() {
+                self.push_pause(&name);
+            }
+        }
     }
 
     fn repair_doubtful_ddl(&mut self, step: StepId) {

@@ -28,6 +28,8 @@ pub struct Capabilities {
     pub needs_keyed_rows: bool,
     /// It records what it has applied, in the transactions that apply it.
     pub has_ledger: bool,
+    /// It commits whole source transactions, in their order.
+    pub takes_ordered_batches: bool,
     /// With no ledger, it still keeps its last seal, as durably as the rows before it.
     pub keeps_mark: bool,
     pub snapshots: Consistency,
@@ -58,6 +60,7 @@ impl Capabilities {
             is_append_only: false,
             needs_keyed_rows: false,
             has_ledger: delivery != Delivery::AtLeastOnce,
+            takes_ordered_batches: sink.takes_ordered_batches && delivery == Delivery::ExactlyOnce,
             keeps_mark: keeps_mark(sink),
             snapshots: Consistency::WhereNeeded,
             follows_alter: |_, _| true,

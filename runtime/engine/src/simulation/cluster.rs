@@ -38,6 +38,7 @@ struct Coordinator {
 #[derive(Clone, Copy, Debug)]
 enum Disturbance {
     Crash,
+    CrashAndUpgrade,
     Freeze,
     CutOff,
     Rescale,
@@ -53,7 +54,8 @@ enum Disturbance {
 }
 
 /// Each with its weight.
-const DISTURBANCES: [(Disturbance, usize); 13] = [
+const DISTURBANCES: [(Disturbance, usize); 14] = [
+    (Disturbance::CrashAndUpgrade, 4),
     (Disturbance::Crash, 6),
     (Disturbance::Freeze, 2),
     (Disturbance::CutOff, 2),
@@ -178,6 +180,10 @@ impl Cluster {
         tracing::info!("{disturbance:?}, with node {node}");
         match disturbance {
             Disturbance::Crash => self.crash(if world.one_in(2) { current } else { node }),
+            Disturbance::CrashAndUpgrade => {
+                world.lock().scenario.is_upgraded = true;
+                self.crash(current);
+            }
             Disturbance::Freeze => world.lock().nodes[node].frozen_until = until,
             Disturbance::CutOff => world.lock().nodes[node].cut_off_until = until,
             Disturbance::Rescale => {
@@ -243,7 +249,10 @@ impl Cluster {
             let (dice, scenario) = (&mut state.dice, &mut state.scenario);
             match dice.below(3) {
                 0 => scenario.transform = dice.pick(&Transform::ALL),
-                1 => scenario.excludes_child = !scenario.excludes_child,
+                1 => {
+                    scenario.excludes_child = !scenario.excludes_child;
+                    scenario.has_excluded_child = true;
+                }
                 // A new job needs the ledger of the one before, until it has started.
                 _ if self.from_savepoint.is_some() => scenario.interval_ms = 50 + dice.below(2000),
                 _ => scenario.delivery = dice.pick(scenario.sink.deliveries()),

@@ -6,7 +6,8 @@
 //! requests fail, lose their replies or land late; rows are rejected; the job is rescaled, edited,
 //! reset and restarted from savepoints; and coordinators are replaced without being told.
 //!
-//! The sink checks each write as it lands, and an internal error or a panic fails the seed at any
+//! The sink checks each write as it lands, and after each commit of ordered batches, that the tables
+//! which stream equal the source's at one commit. An internal error or a panic fails the seed at any
 //! time. Once the faults end, the sink must come to equal the source.
 //!
 //! `TAILRACE_SEEDS` sets how many seeds run, and `TAILRACE_SEED` runs one alone, with its log.

@@ -22,6 +22,8 @@ impl SinkKind {
     pub fn deliveries(self) -> &'static [Delivery] {
         match self {
             Self::Tables => &[
+                // Twice as often, for its ordered batches.
+                Delivery::ExactlyOnce,
                 Delivery::ExactlyOnce,
                 Delivery::TwoPhase,
                 Delivery::AtLeastOnce,
@@ -78,6 +80,12 @@ pub struct Scenario {
     pub delivery: Delivery,
     pub transform: Transform,
     pub excludes_child: bool,
+    /// It does, or once did.
+    pub has_excluded_child: bool,
+    pub truncates_in_transactions: bool,
+    /// Until it is, tables are written by key group under `ExactlyOnce` too, as an earlier release
+    /// did.
+    pub is_upgraded: bool,
     pub key_groups: u64,
     pub interval_ms: u64,
     /// The job has been reset, or replaced from a savepoint, or its sink has been restored. It has

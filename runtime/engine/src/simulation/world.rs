@@ -56,11 +56,15 @@ impl Dice {
             },
             _ => SinkKind::Tables,
         };
+        let excludes_child = self.one_in(4);
         Scenario {
             sink,
             delivery: self.pick(sink.deliveries()),
             transform: self.pick(&Transform::ALL),
-            excludes_child: self.one_in(4),
+            excludes_child,
+            has_excluded_child: excludes_child,
+            truncates_in_transactions: !sink.takes_events() && self.one_in(2),
+            is_upgraded: !self.one_in(3),
             key_groups: 1 + self.below(16),
             interval_ms: 50 + self.below(2000),
             has_missed_ddl: false,

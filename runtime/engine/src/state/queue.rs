@@ -91,6 +91,11 @@ impl Queue {
         self.steps.iter().map(|(&id, step)| (id, step))
     }
 
+    /// This step, if it is queued, and all later ones.
+    pub fn steps_from(&self, first: StepId) -> impl Iterator<Item = (StepId, &Step)> {
+        self.steps.range(first..).map(|(&id, step)| (id, step))
+    }
+
     pub fn all_paused(&self) -> impl Iterator<Item = (StepId, &PausedRows)> {
         self.steps().filter_map(|(id, step)| match &step.work {
             Work::Rows(paused) => Some((id, paused)),

@@ -19,6 +19,9 @@ pub struct SinkState {
     pub stale: BTreeSet<TableName>,
     /// Transactions that the sink may have though no ledger says so.
     pub unrecorded: Position,
+    /// A TRUNCATE goes with the rows around it, so every table is one key group. A replay must
+    /// treat it as the first run did, so this changes only at a transition.
+    pub streams_truncations: bool,
 }
 
 /// A table in the sink that this job has made ready, and so may empty or rebuild.

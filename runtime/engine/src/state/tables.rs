@@ -34,6 +34,7 @@ pub struct Tables {
     discards: BTreeMap<TableName, Discard>,
     index: Index,
     revision: u64,
+    moves: u64,
 }
 
 /// Spares looking through thousands of tables after every event.
@@ -93,6 +94,11 @@ impl Tables {
     /// Rises whenever a table is listed, changed or removed.
     pub fn revision(&self) -> u64 {
         self.revision
+    }
+
+    /// Rises whenever a table may have begun or ceased to stream.
+    pub fn moves(&self) -> u64 {
+        self.moves + self.revision
     }
 
     pub fn awaiting_snapshot(&self) -> &BTreeSet<TableName> {
@@ -305,6 +311,7 @@ impl Tables {
 
     /// Brings the table's state into line with the queue and the discards.
     fn move_table(&mut self, name: &TableName) {
+        self.moves += 1;
         let hindrance = if self.is_discarded(name) {
             Hindrance::Discard
         } else if self.queue.snapshot_of(name).is_some() {

@@ -117,6 +117,8 @@ struct State {
     #[serde(default)]
     masks: Option<Box<Masks>>,
     unrecorded: Position,
+    #[serde(default)]
+    streams_truncations: bool,
     operations: Vec<String>,
     #[serde(default)]
     results: Vec<OperationStatus>,
@@ -161,6 +163,7 @@ impl Format<state::State> for State {
             stale: Format::store(&sink.stale),
             masks: Some(Format::store(masks)),
             unrecorded: Format::store(&sink.unrecorded),
+            streams_truncations: sink.streams_truncations,
             operations: Format::store(&operations.done),
             results: Format::store(&operations.results),
             withheld: Format::store(withheld),
@@ -192,6 +195,7 @@ impl Format<state::State> for State {
                 leftovers: self.leftovers.load(),
                 stale: self.stale.load(),
                 unrecorded: self.unrecorded.load(),
+                streams_truncations: self.streams_truncations,
             },
             masks: self.masks.map(Format::load).unwrap_or_default(),
             operations: state::Operations {

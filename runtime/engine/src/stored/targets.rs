@@ -34,6 +34,8 @@ stored_struct!(CascadeGroup for target::CascadeGroup {
     referenced: Vec<usize>,
     #[serde(default)]
     keys: Vec<(TableName, ForeignKey)>,
+    #[serde(default)]
+    has_sole_parents: bool,
 });
 
 stored_struct!(Derivation for target::Derivation {

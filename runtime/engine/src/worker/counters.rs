@@ -8,6 +8,7 @@ pub struct Counters {
     pub changes: Counter,
     pub copied_rows: Counter,
     pub commits: Counter,
+    pub redone_batches: Counter,
     pub write_seconds: Counter<f64>,
     pub skipped_rows: Counter,
 }

@@ -117,7 +117,7 @@ impl Worker {
             chunks: Arc::new(ChunkRunner::new(session.clone())),
             session,
             lanes: BTreeMap::new(),
-            merge_bytes: self.limits.window_bytes / self.limits.lanes_per_worker / 2,
+            merge_bytes: self.limits.merge_bytes(),
         })
     }
 }

@@ -2,17 +2,21 @@
 //!
 //! `jobs` has each job's lineage, epoch and seal; `lanes` and `chunks` have what was applied. A
 //! record takes its epoch from `jobs` in the statement that writes it, so under any other epoch it
-//! is NULL, the statement fails, and the COMMIT behind it in the same request is never run.
+//! is NULL, the statement fails, and the COMMIT behind it is never run. `progress` is for the
+//! sink's readers, and is never read back.
 
 use mysql_async::{Conn, prelude::Queryable};
 use tailrace_core::{
     counter::{Epoch, Seal},
     fault::{Fault, Result},
-    sink::{ChunkRecord, FencingToken, LaneRecord, Ledger, Obsolete, Registration},
+    sink::{
+        BatchRecord, ChunkRecord, FencingToken, LaneRecord, Ledger, Obsolete, Progress,
+        Registration,
+    },
 };
 use tailrace_sql_sink::Record;
 
-use super::{session::Session, site::Site};
+use super::{script::FAIL, session::Session, site::Site};
 use crate::{error_code, sql};
 
 const VERSION: u32 = 1;
@@ -36,6 +40,12 @@ const TABLES: [(&str, &str); 3] = [
          copy, chunk)",
     ),
 ];
+
+const PROGRESS: (&str, &str) = (
+    "progress",
+    "job VARCHAR(320) NOT NULL PRIMARY KEY, position MEDIUMTEXT NOT NULL, committed_at \
+     DATETIME(3), tables_behind INT UNSIGNED NOT NULL, names_behind JSON NOT NULL",
+);
 
 /// The job's record, if the sink has one. It writes nothing.
 pub async fn registration(site: &Site, conn: &mut Conn, job: &str) -> Result<Option<Registration>> {
@@ -76,7 +86,7 @@ pub async fn raise_epoch(session: &mut Session) -> Result<()> {
 async fn create_tables(session: &mut Session) -> Result<()> {
     let schema = session.site.state_schema.clone();
     let present = session.state_tables().await?;
-    for &(name, columns) in &TABLES {
+    for &(name, columns) in TABLES.iter().chain([&PROGRESS]) {
         if present.iter().any(|table| table == name) {
             continue;
         }
@@ -115,31 +125,83 @@ fn is_current(token: &FencingToken) -> String {
     )
 }
 
-/// The statement that writes the record, and fails unless the session's epoch is current.
-pub fn recording(session: &Session, record: &Record) -> String {
+/// The statements that write the record. They fail unless the session's epoch is current.
+pub fn recording(session: &Session, record: &Record) -> Vec<String> {
+    match record {
+        Record::Lane(lane) => vec![recording_lane(session, lane)],
+        Record::Batch(batch) => {
+            let mut statements = vec![
+                requiring_previous(session, batch),
+                recording_lane(session, &batch.lane),
+            ];
+            if let Some(progress) = &batch.sequel.progress {
+                statements.push(recording_progress(session, progress));
+            }
+            statements
+        }
+        Record::Chunk(chunk) => vec![recording_chunk(session, chunk)],
+    }
+}
+
+fn recording_lane(session: &Session, LaneRecord { lane, entry, .. }: &LaneRecord) -> String {
+    let lanes = session.site.state_table("lanes");
     let lineage = sql::string(&session.token.lineage);
     let epoch = current_epoch(session);
-    match record {
-        Record::Lane(LaneRecord { lane, entry, .. }) => {
-            let lanes = session.site.state_table("lanes");
-            let entry = sql::string(entry);
-            format!(
-                "INSERT INTO {lanes} SELECT {lineage}, ({epoch}), {lane}, {entry} ON DUPLICATE KEY \
-                 UPDATE entry = {entry}"
-            )
-        }
-        Record::Chunk(ChunkRecord {
-            snapshot,
-            chunk,
-            entry,
-        }) => {
-            let chunks = session.site.state_table("chunks");
-            let entry = sql::string(entry);
-            format!(
-                "INSERT INTO {chunks} SELECT {lineage}, ({epoch}), {snapshot}, {chunk}, {entry}"
-            )
-        }
-    }
+    let entry = sql::string(entry);
+    format!(
+        "INSERT INTO {lanes} SELECT {lineage}, ({epoch}), {lane}, {entry} ON DUPLICATE KEY UPDATE \
+         entry = {entry}"
+    )
+}
+
+fn recording_chunk(session: &Session, record: &ChunkRecord) -> String {
+    let chunks = session.site.state_table("chunks");
+    let lineage = sql::string(&session.token.lineage);
+    let epoch = current_epoch(session);
+    let (snapshot, chunk) = (record.snapshot, record.chunk);
+    let entry = sql::string(&record.entry);
+    format!("INSERT INTO {chunks} SELECT {lineage}, ({epoch}), {snapshot}, {chunk}, {entry}")
+}
+
+fn requiring_previous(session: &Session, record: &BatchRecord) -> String {
+    let lanes = session.site.state_table("lanes");
+    let lineage = sql::string(&session.token.lineage);
+    let LaneRecord { epoch, lane, .. } = record.lane;
+    let previous = record.sequel.previous.as_deref();
+    let previous = previous.map_or("NULL".into(), sql::string);
+    format!(
+        "DO IF((SELECT entry FROM {lanes} WHERE lineage = {lineage} AND epoch = {epoch} AND lane = \
+         {lane}) <=> {previous}, 0, {FAIL})"
+    )
+}
+
+fn recording_progress(session: &Session, progress: &Progress) -> String {
+    let table = session.site.state_table("progress");
+    let job = sql::string(&session.token.job);
+    let position = sql::string(&progress.position);
+    let time = match progress.committed_ms {
+        Some(ms) => format!("TIMESTAMP'1970-01-01 00:00:00' + INTERVAL {ms}000 MICROSECOND"),
+        None => "NULL".into(),
+    };
+    let count = progress.tables_behind;
+    let names = sql::string(&progress.names_behind);
+    format!(
+        "INSERT INTO {table} VALUES ({job}, _utf8mb4{position}, {time}, {count}, _utf8mb4{names}) \
+         ON DUPLICATE KEY UPDATE position = VALUES(position), committed_at = \
+         IFNULL(VALUES(committed_at), committed_at), tables_behind = {count}, names_behind = \
+         VALUES(names_behind)"
+    )
+}
+
+fn removing_progress(session: &Session) -> String {
+    let table = session.site.state_table("progress");
+    let job = sql::string(&session.token.job);
+    format!("DELETE FROM {table} WHERE job = {job};")
+}
+
+pub async fn withdraw_progress(session: &mut Session) -> Result<()> {
+    let statement = removing_progress(session);
+    run_together(session, &[statement]).await
 }
 
 pub async fn read(session: &mut Session) -> Result<Ledger> {
@@ -214,7 +276,7 @@ pub async fn forget(session: &mut Session, obsolete: &Obsolete) -> Result<()> {
 /// Removes all of the job's records.
 pub async fn erase(session: &mut Session) -> Result<()> {
     let lineage = sql::string(&session.token.lineage);
-    let mut deletes = Vec::new();
+    let mut deletes = vec![removing_progress(session)];
     for (name, _) in TABLES {
         let table = session.site.state_table(name);
         deletes.push(format!("DELETE FROM {table} WHERE lineage = {lineage};"));

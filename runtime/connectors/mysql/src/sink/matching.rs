@@ -39,13 +39,99 @@ pub fn by_all_columns(out: &mut Vec<u8>, table: SinkTable<'_>, row: &Row) -> Res
         return Err(Unfit);
     }
     put(out, "TRUE");
-    for cell in table.cells(row) {
-        if cell.column.generated_sql.is_none() {
-            put_exact_match(out, cell)?;
-        }
+    for cell in compared_cells(table, row) {
+        put_exact_match(out, cell)?;
     }
     put(out, " LIMIT 1");
     Ok(())
+}
+
+/// What [`put_digest`] reads.
+#[derive(Clone, Copy)]
+pub enum Digested {
+    Columns,
+    Values,
+}
+
+/// An expression for a hash of the row's values, or of the columns that they go to. The two agree
+/// only for a row that is the same in every bit. They may fail to where the sink's types are not
+/// the source's.
+pub fn put_digest(
+    out: &mut Vec<u8>,
+    table: SinkTable<'_>,
+    row: &Row,
+    digested: Digested,
+) -> Result<(), Unfit> {
+    put(out, "SHA2(CONCAT(_binary''");
+    for cell in compared_cells(table, row) {
+        let conversion;
+        let (before, after) = match (&cell.column.data_type, &cell.column.collation) {
+            (DataType::Float | DataType::Double, _) => ("CAST(", " AS DOUBLE)"),
+            (DataType::Enum(_) | DataType::Set(_), _) if cell.by_label => {
+                ("CONVERT(", " USING utf8mb4)")
+            }
+            (DataType::Enum(_) | DataType::Set(_), _) => ("CAST(", " AS SIGNED)"),
+            (DataType::Int { .. } | DataType::Decimal { .. }, _) => ("", "+0"),
+            (DataType::Bit(_) | DataType::Year, _) => ("", "+0"),
+            (DataType::String { .. } | DataType::Blob { .. }, Some(collation)) => {
+                conversion = format!(" USING {})", charset_of(collation));
+                ("CONVERT(", conversion.as_str())
+            }
+            _ => AS_IT_IS,
+        };
+        put(out, ",QUOTE(CAST(");
+        put(out, before);
+        match digested {
+            Digested::Columns => put(out, cell.name),
+            Digested::Values => cell.put_literal(out)?,
+        }
+        put(out, after);
+        put(out, " AS BINARY))");
+    }
+    put(out, "),256)");
+    Ok(())
+}
+
+/// Conditions that each of the rows meets, and that an index can serve or else are quick to test.
+/// Each is followed by `AND`.
+pub fn put_sieves(out: &mut Vec<u8>, table: SinkTable<'_>, rows: &[Row]) -> Result<(), Unfit> {
+    let mut has_sieve = false;
+    for (at, column) in table.target.def.columns.iter().enumerate() {
+        let Some(written) = &table.shape.columns[at] else {
+            continue;
+        };
+        let is_comparable = !matches!(
+            column.data_type,
+            DataType::Float
+                | DataType::Double
+                | DataType::Json
+                | DataType::Geometry
+                | DataType::Vector
+        );
+        let is_worthwhile = !has_sieve || table.shape.indexed.contains(&at);
+        if !is_comparable || !is_worthwhile || rows.iter().any(|row| !has_value(row, at)) {
+            continue;
+        }
+        has_sieve = true;
+        put(out, &format!("{} IN (", written.name));
+        for row in rows {
+            sql::literal(out, column, row.get(at), written.by_label)?;
+            out.push(b',');
+        }
+        out.pop();
+        put(out, ") AND ");
+    }
+    Ok(())
+}
+
+fn has_value(row: &Row, at: usize) -> bool {
+    !matches!(row.get(at), Value::Null | Value::Absent)
+}
+
+fn compared_cells<'a>(table: SinkTable<'a>, row: &'a Row) -> impl Iterator<Item = Cell<'a>> {
+    table
+        .cells(row)
+        .filter(|cell| cell.column.generated_sql.is_none())
 }
 
 /// A partial image does only if it has all the columns of one of the table's unique keys.

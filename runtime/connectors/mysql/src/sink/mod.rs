@@ -12,6 +12,7 @@ mod ddl;
 mod declaration;
 mod encryption;
 mod infile;
+mod keyless;
 mod known;
 mod ledger;
 mod listing;

@@ -61,6 +61,7 @@ pub async fn inspect(site: &Site, job: &str, delivery: Delivery) -> Result<SinkI
         ignores_case: dialect.lower_case_names,
         registration,
         findings,
+        takes_ordered_batches: true,
         ..SinkInfo::default()
     })
 }

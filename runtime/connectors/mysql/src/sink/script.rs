@@ -15,9 +15,9 @@ use crate::{
 
 pub const STRICT: &str = "'STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,ALLOW_INVALID_DATES'";
 const LAX: &str = "'NO_AUTO_VALUE_ON_ZERO,ALLOW_INVALID_DATES'";
-/// Fails with [`ROW_NOT_FOUND`] unless the statement before it found one row.
-const REQUIRE_ONE_ROW: &str = "DO IF(ROW_COUNT() = 1, 0, (SELECT 1 UNION ALL SELECT 2))";
-pub const ROW_NOT_FOUND: u16 = error_code::SUBQUERY_HAS_MANY_ROWS;
+/// An expression that fails with [`FAILED_ON_PURPOSE`], in any SQL mode, if it is evaluated.
+pub const FAIL: &str = "(SELECT 1 UNION ALL SELECT 2)";
+pub const FAILED_ON_PURPOSE: u16 = error_code::SUBQUERY_HAS_MANY_ROWS;
 /// Longer ones are no faster, and the client library keeps buffers of this size for good.
 pub const STATEMENT_BYTES: usize = 128 << 10;
 /// With many more, the optimiser gives up on ranges and scans.
@@ -26,7 +26,9 @@ const KEYS_PER_DELETE: usize = 1000;
 /// The statements that are yet to be sent, in order.
 #[derive(Default)]
 pub struct Script {
-    pub requests: Vec<Request>,
+    requests: Vec<Request>,
+    /// The last statement leaves foreign keys checked.
+    checks_foreign_keys: bool,
 }
 
 /// Statements that go to the server in one round trip.
@@ -43,12 +45,23 @@ pub struct Subject {
     pub sink: TableName,
 }
 
+impl Subject {
+    pub fn of(target: &Target) -> Self {
+        Self {
+            source: target.source.clone(),
+            sink: target.name.clone(),
+        }
+    }
+}
+
 /// The form of an insert, by what it does to a row that is in its way.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Insertion {
     Fail,
     /// Keeps the sink's own columns, but is right only if there is one unique key.
     Update,
+    /// Likewise, but fails if the row in its way has another key.
+    UpdateOwn,
     Replace,
 }
 
@@ -56,6 +69,17 @@ impl Script {
     /// Adds a statement that writes no target.
     pub fn statement(&mut self, text: &str) {
         put(self.start_statement(None), text);
+    }
+
+    /// Adds a statement that writes the target.
+    pub fn statement_on(&mut self, target: &Target, text: &[u8]) {
+        self.start_statement(Some(target)).extend_from_slice(text);
+    }
+
+    /// Empties it. The session is left as it was found.
+    pub fn take_requests(&mut self) -> Vec<Request> {
+        self.check_foreign_keys(false);
+        std::mem::take(&mut self.requests)
     }
 
     /// The rows must all have the same columns. A statement takes as many as fit, while they need
@@ -117,8 +141,14 @@ impl Script {
         Ok(())
     }
 
-    /// An update or a delete of the one row that the change's earlier image identifies.
-    pub fn change_one(&mut self, table: SinkTable<'_>, change: &Change) -> Result<(), Unfit> {
+    /// An update or a delete of the one row that the change's earlier image identifies. Foreign
+    /// keys are checked only where that makes the sink cascade as the source did.
+    pub fn change_one(
+        &mut self,
+        table: SinkTable<'_>,
+        change: &Change,
+        cascades: bool,
+    ) -> Result<(), Unfit> {
         let target = table.target;
         let before = change.before.as_ref().ok_or(Unfit)?;
         let after = change.after.as_ref();
@@ -133,7 +163,8 @@ impl Script {
         if lax {
             self.enter_lax_mode(table)?;
         }
-        let out = self.start_statement(Some(target));
+        self.check_foreign_keys(cascades);
+        let out = self.append_statement(Some(target));
         put_update_or_delete(out, table, after, has_key)?;
         put(out, " WHERE ");
         if has_key {
@@ -142,7 +173,8 @@ impl Script {
             matching::by_all_columns(out, table, before)?;
             // With no key, no later change would mend a row that was not found.
             if !change.may_exist {
-                put(self.start_statement(Some(target)), REQUIRE_ONE_ROW);
+                let require_one_row = format!("DO IF(ROW_COUNT() = 1, 0, {FAIL})");
+                put(self.append_statement(Some(target)), &require_one_row);
             }
         }
         if lax {
@@ -164,8 +196,22 @@ impl Script {
         self.statement(&format!("SET sql_mode = {STRICT}"));
     }
 
-    /// Returns the text that the new statement is to be added to.
+    fn check_foreign_keys(&mut self, checks: bool) {
+        if self.checks_foreign_keys != checks {
+            self.checks_foreign_keys = checks;
+            let setting = format!("SET foreign_key_checks = {}", u8::from(checks));
+            put(self.append_statement(None), &setting);
+        }
+    }
+
+    /// For a statement that cascades nowhere.
     fn start_statement(&mut self, target: Option<&Target>) -> &mut Vec<u8> {
+        self.check_foreign_keys(false);
+        self.append_statement(target)
+    }
+
+    /// Returns the text that the new statement is to be added to.
+    fn append_statement(&mut self, target: Option<&Target>) -> &mut Vec<u8> {
         let has_room = self
             .requests
             .last()
@@ -178,10 +224,7 @@ impl Script {
         if !request.subjects.is_empty() {
             request.text.push(b';');
         }
-        request.subjects.push(target.map(|target| Subject {
-            source: target.source.clone(),
-            sink: target.name.clone(),
-        }));
+        request.subjects.push(target.map(Subject::of));
         &mut request.text
     }
 }
@@ -210,16 +253,20 @@ impl InsertForm {
         }
         let verb = match insertion {
             Insertion::Replace => "REPLACE",
-            Insertion::Fail | Insertion::Update => "INSERT",
+            Insertion::Fail | Insertion::Update | Insertion::UpdateOwn => "INSERT",
         };
         let name = sql::table(&table.target.name);
         let head = format!("{verb} INTO {name} ({}) VALUES ", names.join(","));
         let mut tail = String::new();
-        if insertion == Insertion::Update && !names.is_empty() {
-            let updates: Vec<_> = names
-                .iter()
-                .map(|name| format!("{name}=VALUES({name})"))
-                .collect();
+        if matches!(insertion, Insertion::Update | Insertion::UpdateOwn)
+            && let Some(first) = names.first()
+        {
+            let mut updates = Vec::new();
+            if insertion == Insertion::UpdateOwn {
+                let same_key = same_key(table.target);
+                updates.push(format!("{first}=IF({same_key},{first},{FAIL})"));
+            }
+            updates.extend(names.iter().map(|name| format!("{name}=VALUES({name})")));
             tail = format!(" ON DUPLICATE KEY UPDATE {}", updates.join(","));
         }
         Self {
@@ -228,6 +275,16 @@ impl InsertForm {
             tail,
         }
     }
+}
+
+/// That the row which an insert has met has the key of the new one.
+fn same_key(target: &Target) -> String {
+    let mut equalities = Vec::new();
+    for &at in &target.key {
+        let name = sql::name(&target.def.columns[at].name);
+        equalities.push(format!("{name}=VALUES({name})"));
+    }
+    equalities.join(" AND ")
 }
 
 fn put_values(

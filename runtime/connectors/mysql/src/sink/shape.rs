@@ -20,6 +20,8 @@ pub struct Shape {
     pub defaults: Vec<(usize, String)>,
     /// The quoted name of the sink's index on the target's key, if that has one.
     pub key_index: String,
+    /// The target's columns with which one of the sink's indexes begins.
+    pub indexed: Vec<usize>,
     /// The sink has columns that the target lacks, whose values a REPLACE would lose.
     pub has_own_columns: bool,
     /// Every value that the source can have fits unchanged.
@@ -54,6 +56,11 @@ impl Shape {
             columns: Vec::new(),
             defaults: Vec::new(),
             key_index,
+            indexed: sink
+                .indexes
+                .iter()
+                .filter_map(|index| source.find(index.parts.first()?.column.as_ref()?))
+                .collect(),
             has_own_columns: sink
                 .columns
                 .iter()

@@ -56,6 +56,10 @@ impl tailrace_sql_sink::Session for Session {
         ledger::read(self).await
     }
 
+    async fn withdraw_progress(&mut self) -> Result<()> {
+        ledger::withdraw_progress(self).await
+    }
+
     fn leaves_witness(&self, attempt: &Ddl) -> bool {
         matches!(attempt.action, DdlAction::Rename(_)) && rename::has_witness(self, attempt)
     }

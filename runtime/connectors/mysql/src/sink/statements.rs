@@ -4,7 +4,11 @@
 //! requests. A commit's last statements write the ledger entry and end the transaction, and the
 //! server stops at the first statement that fails, so the rows never commit without their entry.
 
-use std::{borrow::Cow, collections::BTreeMap, sync::Arc};
+use std::{
+    borrow::Cow,
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -20,8 +24,10 @@ use tailrace_core::{
 use tailrace_sql_sink::{BulkInsert, OnConflict, Record, Statements, Table};
 
 use super::{
-    branches, infile, known, ledger, native,
-    script::{Insertion, ROW_NOT_FOUND, Request, STATEMENT_BYTES, STRICT, Script, Subject},
+    branches, infile,
+    keyless::{self, Doomed},
+    known, ledger, native,
+    script::{FAILED_ON_PURPOSE, Insertion, Request, STATEMENT_BYTES, STRICT, Script, Subject},
     session::Session,
     shape::Shape,
     table::SinkTable,
@@ -82,6 +88,7 @@ impl Statements for MySqlStatements {
         Ok(Table {
             target,
             has_own_columns,
+            has_opaque_keys: false,
         })
     }
 
@@ -100,6 +107,50 @@ impl Statements for MySqlStatements {
         self.script
             .delete(table, rows)
             .map_err(|Unfit| unfit(target))
+    }
+
+    async fn delete_alike(
+        &mut self,
+        target: &Target,
+        mut rows: &[Row],
+        may_be_missing: bool,
+    ) -> Result<()> {
+        while !rows.is_empty() {
+            let mut bytes = 0;
+            let fitting = rows.iter().take_while(|row| {
+                bytes += keyless::cost_bytes(row);
+                bytes < self.max_allowed_packet / 2
+            });
+            let count = fitting.count().max(1);
+            let (some, rest) = rows.split_at(count);
+            rows = rest;
+            let left = match some {
+                [_] => some.to_vec(),
+                _ => self.delete_by_digest(target, some).await?,
+            };
+            for row in left {
+                let delete = Change {
+                    may_exist: may_be_missing,
+                    ..Change::new(Some(row), None)
+                };
+                self.change(target, &delete, false).await?;
+            }
+        }
+        Ok(())
+    }
+
+    fn delete_all(&mut self, target: &Target) {
+        let delete = format!("DELETE FROM {}", sql::table(&target.name));
+        self.script.statement_on(target, delete.as_bytes());
+    }
+
+    fn overwrite(&mut self, target: &Target, rows: &[Row]) -> Result<()> {
+        let insertion = if target.second_unique_key {
+            Insertion::UpdateOwn
+        } else {
+            Insertion::Update
+        };
+        self.add_rows(target, rows, insertion)
     }
 
     fn upsert(&mut self, target: &Target, rows: &[Row]) -> Result<()> {
@@ -125,17 +176,9 @@ impl Statements for MySqlStatements {
     async fn change(&mut self, target: &Target, change: &Change, cascades: bool) -> Result<()> {
         let table = self.shapes.table(target);
         require_exact(table, change.after.as_slice())?;
-        // Foreign keys are checked only where that makes the sink cascade as the source did.
-        if cascades {
-            self.script.statement("SET foreign_key_checks = 1");
-        }
         self.script
-            .change_one(table, change)
-            .map_err(|Unfit| unfit(target))?;
-        if cascades {
-            self.script.statement("SET foreign_key_checks = 0");
-        }
-        Ok(())
+            .change_one(table, change, cascades)
+            .map_err(|Unfit| unfit(target))
     }
 
     async fn bulk_insert(&mut self, target: &Target, rows: &[Row]) -> Result<BulkInsert> {
@@ -173,16 +216,18 @@ impl Statements for MySqlStatements {
     }
 
     async fn roll_back_to_savepoint(&mut self) -> Result<()> {
-        self.script = Script::default();
-        let undo =
-            format!("ROLLBACK TO SAVEPOINT batch; SET sql_mode = {STRICT}, foreign_key_checks = 0");
-        self.session.run(&undo).await
+        self.undo("ROLLBACK TO SAVEPOINT batch").await
+    }
+
+    async fn roll_back(&mut self) -> Result<()> {
+        self.undo("ROLLBACK").await
     }
 
     async fn commit(&mut self, record: Option<Record>, branch: Option<Branch>) -> Result<()> {
         if let Some(record) = &record {
-            self.script
-                .statement(&ledger::recording(&self.session, record));
+            for statement in ledger::recording(&self.session, record) {
+                self.script.statement(&statement);
+            }
         }
         if let Some(branch) = branch {
             let xid = branches::xid(&self.session.token, branch);
@@ -224,9 +269,50 @@ impl MySqlStatements {
             .map_err(|Unfit| unfit(target))
     }
 
+    /// The script may have stopped between a setting and its reversal.
+    async fn undo(&mut self, rollback: &str) -> Result<()> {
+        self.script = Script::default();
+        let undo = format!("{rollback}; SET sql_mode = {STRICT}, foreign_key_checks = 0");
+        self.session.run(&undo).await
+    }
+
+    /// Returns the rows that it could not find so.
+    async fn delete_by_digest(&mut self, target: &Target, rows: &[Row]) -> Result<Vec<Row>> {
+        self.flush().await?;
+        let queries = keyless::digest_queries(self.shapes.table(target), rows);
+        let mut digests = Vec::new();
+        for query in queries.map_err(|Unfit| unfit(target))? {
+            for answer in self.select(target, query).await? {
+                for at in 0..answer.len() {
+                    let digest = answer.get_opt::<String, _>(at).and_then(Result::ok);
+                    digests.push(digest.unwrap_or_default());
+                }
+            }
+        }
+        if digests.len() != rows.len() {
+            return Ok(rows.to_vec());
+        }
+        let census = Doomed::new(self.shapes.table(target), rows, &digests).census();
+        let census = census.map_err(|Unfit| unfit(target))?;
+        let mut counts = HashMap::new();
+        for answer in self.select(target, census).await? {
+            counts.extend(mysql_async::from_row_opt::<(String, usize)>(answer).ok());
+        }
+        Doomed::new(self.shapes.table(target), rows, &digests)
+            .delete(&counts, &mut self.script)
+            .map_err(|Unfit| unfit(target))
+    }
+
+    async fn select(&mut self, target: &Target, query: Vec<u8>) -> Result<Vec<mysql_async::Row>> {
+        match self.session.conn.query(query).await {
+            Ok(rows) => Ok(rows),
+            Err(error) => Err(self.explain(error, Some(&Subject::of(target))).await),
+        }
+    }
+
     /// Empties the script, even if it fails.
     async fn send_script(&mut self) -> Result<(), Failure> {
-        for request in std::mem::take(&mut self.script).requests {
+        for request in self.script.take_requests() {
             if let Some(fault) = self.too_large(&request) {
                 return Err(Failure { code: None, fault });
             }
@@ -265,7 +351,7 @@ impl MySqlStatements {
         let table = subject.map(|subject| &subject.sink);
         let fault = known::write_fault(&mut self.session, error, table, names).await;
         match subject {
-            Some(Subject { source, sink }) if code == Some(ROW_NOT_FOUND) => {
+            Some(Subject { source, sink }) if code == Some(FAILED_ON_PURPOSE) => {
                 Fault::row_not_found(sink).of_table(source)
             }
             Some(Subject { source, sink }) => {
@@ -273,6 +359,7 @@ impl MySqlStatements {
             }
             // The ledger entry found no current epoch.
             None if code == Some(error_code::NULL_NOT_ALLOWED) => Fault::fenced(),
+            None if code == Some(FAILED_ON_PURPOSE) => Fault::lost_commit(),
             None => fault,
         }
     }

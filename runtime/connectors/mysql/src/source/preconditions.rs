@@ -94,6 +94,7 @@ pub async fn inspect(
         ignores_case: origin.dialect.lower_case_names,
         system_schemas: SYSTEM_SCHEMAS,
         partial_images: get("binlog_row_image") != "FULL",
+        truncates_in_transactions: false,
         findings,
     })
 }

@@ -1,7 +1,7 @@
 //! Repeats what a source's foreign keys did and its binlog does not show.
 //!
 //! The sink's tables have no such keys, since they could not be switched off for the changes that
-//! the source made without them. A cascade group is written in source order, so the rows that refer
+//! the source made without them. A cascade comes after all earlier changes, so the rows that refer
 //! to a parent here are those that did there. Rows go from step to step as JSON, which needs no
 //! definitions.
 
@@ -48,8 +48,8 @@ pub async fn run(
     parent.change.text += " RETURNING to_json(t.*)::text";
     let after = pipeline.fetch(connection, &parent.change).await?;
     let (Some(before), Some(after)) = (before.first(), after.first()) else {
-        return match parent.change.if_none {
-            Some(fault) => Err(fault),
+        return match parent.change.if_fewer {
+            Some((_, fault)) => Err(fault),
             None => Ok(()),
         };
     };
@@ -94,7 +94,7 @@ pub async fn run(
                 text,
                 parameters: vec![TextArray::of(&images)],
                 tables: parent.select.tables.clone(),
-                if_none: None,
+                if_fewer: None,
             };
             for row in pipeline.fetch(connection, &query).await? {
                 due.push(Changed {

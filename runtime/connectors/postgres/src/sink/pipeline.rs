@@ -82,8 +82,8 @@ async fn execute(connection: &Connection, statement: &Statement, query: &Query) 
     let rows = executed
         .await
         .map_err(|error| fault(connection, query, &error))?;
-    match &query.if_none {
-        Some(meaning) if rows == 0 => Err(meaning.clone()),
+    match &query.if_fewer {
+        Some((needed, meaning)) if rows < *needed as u64 => Err(meaning.clone()),
         _ => Ok(()),
     }
 }

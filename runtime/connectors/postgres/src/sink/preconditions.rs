@@ -105,6 +105,7 @@ pub async fn inspect(site: &Site, job: &str, delivery: Delivery) -> Result<SinkI
         dialect: DIALECT,
         registration,
         findings,
+        takes_ordered_batches: true,
         ..SinkInfo::default()
     })
 }

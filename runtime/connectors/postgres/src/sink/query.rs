@@ -19,8 +19,8 @@ pub struct Query {
     pub parameters: Vec<TextArray>,
     /// `None` for one that writes the ledger.
     pub tables: Option<Tables>,
-    /// What it means if it finds no row.
-    pub if_none: Option<Fault>,
+    /// How many rows it must find, and what it means if it finds fewer.
+    pub if_fewer: Option<(usize, Fault)>,
 }
 
 /// Whose rows a statement writes, and where, for its errors to say.

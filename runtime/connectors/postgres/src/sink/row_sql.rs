@@ -80,6 +80,48 @@ impl<'a> RowSql<'a> {
         self.delete_where(query, &condition)
     }
 
+    pub fn delete_all(self) -> Query {
+        Query {
+            text: format!("DELETE FROM {}", self.shape.relation.rows_sql()),
+            ..self.empty_query()
+        }
+    }
+
+    /// For each of these whole rows, deletes one that is the same in every bit. Their counts are
+    /// looked up in a JSON object, so the table is read once whatever joins the planner may use.
+    pub fn delete_alike(self, rows: &[Row]) -> Query {
+        let mut query = self.empty_query();
+        let slots = self.bind(&mut query, rows, |_| true);
+        let given = unnest(&query);
+        let table = self.shape.relation.rows_sql();
+        let stored = join(slots.iter().map(Slot::stored_text), ", ");
+        let wanted = join(slots.iter().map(Slot::given_text), ", ");
+        // These add nothing but the use of an index.
+        let mut sieves = String::new();
+        for slot in &slots {
+            let has_nulls = rows.iter().any(|row| row.get(slot.place) == Value::Null);
+            let is_array = slot.attribute.array;
+            if self.is_indexed(slot.attribute) && !has_nulls && !is_array {
+                let (name, value) = (slot.name(), slot.value());
+                sieves += &format!(" AND t.{name} = ANY (ARRAY(SELECT {value} FROM {given}))");
+            }
+        }
+        query.text = format!(
+            "WITH wanted AS MATERIALIZED (SELECT jsonb_object_agg(image, n) AS counts FROM \
+               (SELECT ARRAY[{wanted}]::text COLLATE \"C\" AS image, count(*) AS n FROM {given} \
+               GROUP BY 1) images), \
+             alike AS MATERIALIZED (SELECT part, place, image, \
+               row_number() OVER (PARTITION BY image) AS n FROM \
+               (SELECT t.tableoid AS part, t.ctid AS place, \
+               ARRAY[{stored}]::text COLLATE \"C\" AS image FROM {table} t WHERE true{sieves}) rows \
+               WHERE (SELECT counts FROM wanted) ? image) \
+             DELETE FROM {table} t USING alike \
+               WHERE t.tableoid = alike.part AND t.ctid = alike.place \
+               AND alike.n <= ((SELECT counts FROM wanted) ->> alike.image)::int8"
+        );
+        query
+    }
+
     pub fn delete_one(self, before: &Row) -> Result<Query> {
         let mut query = self.empty_query();
         let condition = self.find(&mut query, before)?;
@@ -295,12 +337,16 @@ impl Slot<'_> {
 
     /// That the two values print alike, which two NULLs do.
     fn sameness(&self) -> String {
-        format!(
-            "format('%L', t.{}) COLLATE \"C\" = format('%L', u.p{}::{})",
-            self.name(),
-            self.parameter,
-            self.attribute.sql
-        )
+        format!("{} = {}", self.stored_text(), self.given_text())
+    }
+
+    fn stored_text(&self) -> String {
+        format!("format('%L', t.{}) COLLATE \"C\"", self.name())
+    }
+
+    fn given_text(&self) -> String {
+        let (parameter, type_sql) = (self.parameter, &self.attribute.sql);
+        format!("format('%L', u.p{parameter}::{type_sql})")
     }
 }
 

@@ -11,7 +11,10 @@ use tailrace_core::{
     counter::{Epoch, Seal},
     ddl::{Ddl, DdlOutcome},
     fault::{Fault, Result},
-    sink::{Branch, ChunkRecord, Committer, Defect, FencingToken, LaneRecord, Ledger, Obsolete},
+    sink::{
+        BatchRecord, Branch, ChunkRecord, Committer, Defect, FencingToken, LaneRecord, Ledger,
+        Obsolete, Progress,
+    },
     table::TableName,
     target::Target,
 };
@@ -52,6 +55,13 @@ const STATE_TABLES: [(&str, &str); 3] = [
          PRIMARY KEY (lineage, copy, chunk)",
     ),
 ];
+
+/// For the sink's readers. It is never read back.
+const PROGRESS: (&str, &str) = (
+    "progress",
+    "job text PRIMARY KEY, position text NOT NULL, committed_at timestamptz, \
+     tables_behind int NOT NULL, names_behind jsonb NOT NULL",
+);
 
 const CHUNKS_A_DELETE: usize = 1000;
 
@@ -95,7 +105,62 @@ impl Session {
         unless_fenced(text, &[&record.entry])
     }
 
-    /// Likewise.
+    /// Likewise, once the ledger is found to be at the batch before.
+    pub fn record_batch(&self, record: &BatchRecord) -> Vec<Query> {
+        let lanes = self.site.state_table("lanes");
+        let lineage = sql::string(&self.token.lineage);
+        let LaneRecord { epoch, lane, .. } = record.lane;
+        let require_previous = Query {
+            text: format!(
+                "SELECT WHERE $1[1] = coalesce((SELECT entry FROM {lanes} \
+                 WHERE lineage = {lineage} AND epoch = {epoch} AND lane = {lane}), '')"
+            ),
+            parameters: vec![TextArray::of(&[record
+                .sequel
+                .previous
+                .as_deref()
+                .unwrap_or("")])],
+            tables: None,
+            if_fewer: Some((1, Fault::lost_commit())),
+        };
+        let mut queries = vec![require_previous, self.record_lane(&record.lane)];
+        if let Some(progress) = &record.sequel.progress {
+            queries.push(self.record_progress(progress));
+        }
+        queries
+    }
+
+    fn record_progress(&self, progress: &Progress) -> Query {
+        let table = self.site.state_table("progress");
+        let text = format!(
+            "INSERT INTO {table} AS known VALUES ($1[1], $1[2], \
+             to_timestamp(nullif($1[3], '')::float8 / 1000), $1[4]::int, $1[5]::jsonb) \
+             ON CONFLICT (job) DO UPDATE SET position = excluded.position, \
+             committed_at = coalesce(excluded.committed_at, known.committed_at), \
+             tables_behind = excluded.tables_behind, names_behind = excluded.names_behind"
+        );
+        let time = progress.committed_ms.map(|ms| ms.to_string());
+        let values = [
+            &self.token.job,
+            &progress.position,
+            &time.unwrap_or_default(),
+            &progress.tables_behind.to_string(),
+            &progress.names_behind,
+        ];
+        Query {
+            text,
+            parameters: vec![TextArray::of(&values.map(String::as_str))],
+            ..Query::default()
+        }
+    }
+
+    fn removing_progress(&self) -> String {
+        let table = self.site.state_table("progress");
+        let job = sql::string(&self.token.job);
+        format!("DELETE FROM {table} WHERE job = {job};")
+    }
+
+    /// As [`Self::record_lane`].
     pub fn record_chunk(&self, record: &ChunkRecord) -> Query {
         let chunks = self.site.state_table("chunks");
         let current = self.current_job();
@@ -124,7 +189,7 @@ impl Session {
     async fn create_ledger(&self) -> Result<()> {
         tables::create_schema(&self.connection, &self.site.state_schema).await?;
         let mut statements = format!("{TAKE_TURN}; ");
-        for (name, columns) in STATE_TABLES {
+        for (name, columns) in STATE_TABLES.into_iter().chain([PROGRESS]) {
             let table = self.site.state_table(name);
             statements += &format!("CREATE TABLE IF NOT EXISTS {table} ({columns});");
         }
@@ -153,7 +218,7 @@ fn unless_fenced(text: String, values: &[&str]) -> Query {
         text,
         parameters: vec![TextArray::of(values)],
         tables: None,
-        if_none: Some(Fault::fenced()),
+        if_fewer: Some((1, Fault::fenced())),
     }
 }
 
@@ -169,7 +234,7 @@ impl tailrace_sql_sink::Session for Session {
     }
 
     async fn raise_epoch(&mut self) -> Result<()> {
-        if !self.site.has_ledger(&self.connection).await? {
+        if !self.site.has_table(&self.connection, "progress").await? {
             self.create_ledger().await?;
         }
         let jobs = self.site.state_table("jobs");
@@ -237,6 +302,10 @@ impl tailrace_sql_sink::Session for Session {
         // Lanes commit without waiting for the disk, so this makes what was just read durable.
         self.raise_epoch().await?;
         Ok(ledger)
+    }
+
+    async fn withdraw_progress(&mut self) -> Result<()> {
+        self.connection.run(&self.removing_progress()).await
     }
 
     async fn has_table(&mut self, name: &TableName) -> Result<bool> {
@@ -321,7 +390,7 @@ impl Committer for Session {
 
     async fn erase(&mut self) -> Result<()> {
         let lineage = sql::string(&self.token.lineage);
-        let mut statements = String::new();
+        let mut statements = self.removing_progress();
         for (name, _) in STATE_TABLES {
             let table = self.site.state_table(name);
             statements += &format!("DELETE FROM {table} WHERE lineage = {lineage};");

@@ -31,10 +31,9 @@ impl Site {
         sql::table(&TableName::new(&self.state_schema, table))
     }
 
-    pub async fn has_ledger(&self, connection: &Connection) -> Result<bool> {
+    pub async fn has_table(&self, connection: &Connection, table: &str) -> Result<bool> {
         let query = "SELECT to_regclass($1) IS NOT NULL";
-        let chunks = self.state_table("chunks");
-        connection.value(query, &[&chunks]).await
+        connection.value(query, &[&self.state_table(table)]).await
     }
 
     pub async fn registration(
@@ -42,7 +41,7 @@ impl Site {
         connection: &Connection,
         job: &str,
     ) -> Result<Option<Registration>> {
-        if !self.has_ledger(connection).await? {
+        if !self.has_table(connection, "chunks").await? {
             return Ok(None);
         }
         let jobs = self.state_table("jobs");

@@ -20,7 +20,7 @@ use super::{
     cascade, fidelity, pipeline::Pipeline, query::Tables, row_sql::RowSql, session::Session,
     shape::Shape, tables,
 };
-use crate::sqlstate;
+use crate::{catalog::Index, sqlstate};
 
 /// Each statement joins a few rows to a table by an index, whatever the statistics said when it was
 /// planned.
@@ -75,10 +75,12 @@ impl Statements for PostgresStatements {
         }
         connection.run(SETTINGS).await?;
         let has_own_columns = shape.has_extras;
+        let has_opaque_keys = shape.relation.indexes.iter().any(Index::is_opaque_key);
         self.shapes.insert(target.id, shape);
         Ok(Table {
             target: target.clone(),
             has_own_columns,
+            has_opaque_keys,
         })
     }
 
@@ -96,6 +98,31 @@ impl Statements for PostgresStatements {
     fn delete(&mut self, target: &Target, rows: &[Row]) -> Result<()> {
         let sql = RowSql::new(target, &self.shapes[&target.id]);
         self.pipeline.push(sql.delete(rows));
+        Ok(())
+    }
+
+    async fn delete_alike(
+        &mut self,
+        target: &Target,
+        rows: &[Row],
+        may_be_missing: bool,
+    ) -> Result<()> {
+        let mut query = RowSql::new(target, &self.shapes[&target.id]).delete_alike(rows);
+        if !may_be_missing {
+            query.if_fewer = Some((rows.len(), row_not_found(target)));
+        }
+        self.pipeline.push(query);
+        Ok(())
+    }
+
+    fn delete_all(&mut self, target: &Target) {
+        let sql = RowSql::new(target, &self.shapes[&target.id]);
+        self.pipeline.push(sql.delete_all());
+    }
+
+    fn overwrite(&mut self, target: &Target, rows: &[Row]) -> Result<()> {
+        let sql = RowSql::new(target, &self.shapes[&target.id]);
+        self.pipeline.push(sql.upsert(rows));
         Ok(())
     }
 
@@ -138,7 +165,7 @@ impl Statements for PostgresStatements {
         };
         // With no key, no later change would mend a row that was not found.
         if !change.may_exist && target.key.is_empty() {
-            query.if_none = Some(Fault::row_not_found(&target.name).of_table(&target.source));
+            query.if_fewer = Some((1, row_not_found(target)));
         }
         if !cascades {
             self.pipeline.push(query);
@@ -188,9 +215,19 @@ impl Statements for PostgresStatements {
         connection.run("ROLLBACK TO batch; RELEASE batch").await
     }
 
+    async fn roll_back(&mut self) -> Result<()> {
+        self.pipeline.clear();
+        self.session.connection.run("ROLLBACK").await
+    }
+
     async fn commit(&mut self, record: Option<Record>, branch: Option<Branch>) -> Result<()> {
         match record {
             Some(Record::Lane(lane)) => self.pipeline.push(self.session.record_lane(&lane)),
+            Some(Record::Batch(batch)) => {
+                for query in self.session.record_batch(&batch) {
+                    self.pipeline.push(query);
+                }
+            }
             Some(Record::Chunk(chunk)) => self.pipeline.push(self.session.record_chunk(&chunk)),
             None => {}
         }
@@ -202,6 +239,10 @@ impl Statements for PostgresStatements {
         };
         self.session.connection.run(&end).await
     }
+}
+
+fn row_not_found(target: &Target) -> Fault {
+    Fault::row_not_found(&target.name).of_table(&target.source)
 }
 
 /// Removes the rows that have one of these rows' other unique values, and writes over those that

@@ -70,6 +70,7 @@ impl Source for PostgresSource {
             server: connection.identity().await?,
             dialect: DIALECT,
             system_schemas: &["pg_catalog", "information_schema", "pg_toast"],
+            truncates_in_transactions: true,
             findings: preconditions::findings(&connection).await?,
             ..SourceInfo::default()
         })

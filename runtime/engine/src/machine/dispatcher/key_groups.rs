@@ -1,16 +1,8 @@
-//! Deals changes to the lanes by key group, leaving out what the ledger covers, and keeps count of
-//! what each lane still owes.
-//!
-//! 1. For each change that streams, the reader calls [`Dispatcher::deal`], which adds it to its
-//!    lane's batch.
-//! 2. At the source's commit, the reader calls [`Dispatcher::end_transaction`], which notes that
-//!    each batch could commit where it now ends.
-//! 3. After each stretch of the log, the coordinator has the machine call [`Dispatcher::flush`].
-//!    That addresses each batch to its worker, with the ledger entry to commit.
-//! 4. The coordinator sends it, and the worker passes it unchanged to `worker::lane::run`.
+//! Deals changes to the lanes by key group, and keeps count of what each lane still owes. The lanes
+//! commit independently, so only the changes of one group keep their order.
 
 use std::{
-    collections::{HashSet, VecDeque},
+    collections::VecDeque,
     ops::{Range, RangeInclusive},
     sync::Arc,
 };
@@ -19,44 +11,28 @@ use tailrace_core::{
     change::Change,
     counter::{Epoch, Era},
     fault::Result,
-    position::{Intervals, Position},
     sink::Branch,
     target::Target,
 };
 
-use super::{messages::Action, recorded::Recorded};
+use super::{Stand, address::Address};
 use crate::{
-    coverage::{Rare, reached},
-    ledger::{Inherited, LaneEntry, Origin},
     limits::Limits,
-    protocol::{Batch, CommitPoint, LaneOrder, Order},
-    stored,
+    machine::messages::Action,
+    protocol::{Batch, CommitPoint, LaneOrder},
 };
 
-/// The coordinator's end of all the lanes.
-pub struct Dispatcher {
+/// The coordinator's end of lanes that each write a run of key groups.
+pub struct KeyGroups {
     lanes: Vec<Lane>,
     lane_of_group: Vec<usize>,
-    /// The ledger, as this epoch found it.
-    inherited: Arc<Inherited>,
-    /// The spilled batches sent in this epoch that a stored checkpoint still lists.
-    sent_batches: Intervals,
     lane_window_bytes: usize,
     batch_bytes: usize,
-    scratch: Vec<u8>,
-    /// When the transaction under way was committed; `None` for paused rows, which do not count as
-    /// lag.
-    time_ms: Option<i64>,
-    changes: u64,
 }
 
 struct Lane {
-    number: u32,
-    worker: usize,
+    address: Address,
     groups: Range<u32>,
-    /// The ids of the targets that it has been sent, and the latest of them.
-    known_targets: HashSet<u64>,
-    last_target: u64,
     batch: Batch,
     /// Where in the batch the last transaction with changes for this lane ends.
     boundary: Option<Boundary>,
@@ -77,63 +53,35 @@ struct Boundary {
     bytes: usize,
 }
 
-/// For each lane, the commit point that a checkpoint waits for.
-pub struct Barrier(Vec<u64>);
-
-impl Dispatcher {
+impl KeyGroups {
     /// Each worker gets a run of lanes, and each lane a run of key groups.
-    pub fn new(
-        workers: usize,
-        lanes: usize,
-        key_groups: u32,
-        inherited: Arc<Inherited>,
-        limits: &Limits,
-    ) -> Self {
-        let count = lanes.clamp(1, key_groups as usize);
+    pub fn new(workers: usize, count: usize, key_groups: u32, limits: &Limits) -> Self {
         let first_group = |lane: usize| (lane * key_groups as usize / count) as u32;
         let mut lanes = Vec::new();
         let mut lane_of_group = Vec::new();
         for number in 0..count {
             let groups = first_group(number)..first_group(number + 1);
             lane_of_group.resize(groups.end as usize, number);
-            lanes.push(Lane::new(number as u32, number * workers / count, groups));
+            let address = Address::new(number as u32, number * workers / count);
+            lanes.push(Lane::new(address, groups));
         }
         Self {
             lanes,
             lane_of_group,
-            inherited,
-            sent_batches: Intervals::default(),
             lane_window_bytes: (limits.window_bytes / count).max(4 * limits.batch_bytes),
             batch_bytes: limits.batch_bytes,
-            scratch: Vec::new(),
-            time_ms: None,
-            changes: 0,
         }
     }
 
-    /// The changes that follow were committed at this time, unless they were paused.
-    pub fn begin_transaction(&mut self, unix_ms: Option<i64>) {
-        self.time_ms = unix_ms;
+    /// `time_ms` is that of its transaction, or `None` if it was paused.
+    pub fn push(&mut self, group: u32, target: &Arc<Target>, change: Change, time_ms: Option<i64>) {
+        let lane = &mut self.lanes[self.lane_of_group[group as usize]];
+        lane.in_transaction = true;
+        lane.oldest_ms = lane.oldest_ms.or(time_ms);
+        lane.batch.bytes += change.size_bytes();
+        lane.address.add_to(&mut lane.batch, target, change);
     }
 
-    /// Hashes the change to its key group, and gives it to the lane that owns that. An update that
-    /// moves a row to another group becomes a delete and an insert.
-    pub fn deal(&mut self, target: &Arc<Target>, change: Change, origin: Origin<'_>) {
-        let key_groups = self.lane_of_group.len() as u32;
-        target.distribute(change, key_groups, &mut self.scratch, |group, change| {
-            if self.inherited.covers(group, origin) {
-                reached(match origin {
-                    Origin::Log(_) => Rare::LogRowSkippedByLedger,
-                    Origin::SpilledBatch(_) => Rare::PausedRowSkippedByLedger,
-                });
-                return;
-            }
-            self.lanes[self.lane_of_group[group as usize]].push(target, change, self.time_ms);
-            self.changes += 1;
-        });
-    }
-
-    /// All that was dealt so far ends between two transactions.
     pub fn end_transaction(&mut self) {
         for lane in self.lanes.iter_mut().filter(|lane| lane.in_transaction) {
             lane.in_transaction = false;
@@ -144,45 +92,26 @@ impl Dispatcher {
         }
     }
 
-    /// A spilled batch counts as one transaction.
-    pub fn end_spilled_batch(&mut self, id: u64) {
-        self.sent_batches.add(id, id);
-        self.end_transaction();
-    }
-
-    /// Sends the transactions that are whole, and what is too big to wait. `position` is that of
-    /// the last transaction's end. Only a store of keys uses the era, for its versions.
-    pub fn flush(
-        &mut self,
-        position: &Position,
-        era: Era,
-        actions: &mut Vec<Action>,
-    ) -> Result<()> {
+    /// Sends the transactions that are whole, and what is too big to wait.
+    pub fn flush(&mut self, stand: &Stand<'_>, actions: &mut Vec<Action>) -> Result<()> {
         for lane in &mut self.lanes {
             if let Some(boundary) = lane.boundary.take() {
-                let mut whole = lane.take_up_to(boundary, self.time_ms);
-                let entry = LaneEntry {
-                    groups: lane.groups.clone(),
-                    commit_point: lane.last_commit_point,
-                    position: position.clone(),
-                    batches: self.sent_batches.clone(),
-                };
-                let entry = stored::entry::encode_lane(&entry)?;
+                let mut whole = lane.take_up_to(boundary, stand.time_ms);
                 whole.commit_point = Some(CommitPoint {
                     number: lane.last_commit_point,
-                    entry,
+                    entry: stand.entry(lane.groups.clone(), lane.last_commit_point)?,
+                    sequel: None,
                 });
-                actions.push(lane.write(whole, era));
+                actions.push(lane.write(whole, stand.era));
             }
             if lane.batch.bytes >= self.batch_bytes {
                 let part = std::mem::take(&mut lane.batch);
-                actions.push(lane.write(part, era));
+                actions.push(lane.write(part, stand.era));
             }
         }
         Ok(())
     }
 
-    /// Takes a lane's report.
     pub fn wrote(&mut self, lane: u32, bytes: usize, commit_point: Option<u64>) {
         let Some(lane) = self.lanes.get_mut(lane as usize) else {
             return;
@@ -199,69 +128,51 @@ impl Dispatcher {
             .all(|lane| lane.outstanding_bytes < self.lane_window_bytes)
     }
 
-    /// Call between transactions, after a flush.
-    pub fn barrier(&self) -> Barrier {
-        Barrier(
-            self.lanes
-                .iter()
-                .map(|lane| lane.last_commit_point)
-                .collect(),
-        )
+    /// Each lane's last commit point.
+    pub fn barrier(&self) -> Vec<u64> {
+        self.lanes
+            .iter()
+            .map(|lane| lane.last_commit_point)
+            .collect()
     }
 
-    pub fn has_passed(&self, barrier: &Barrier) -> bool {
-        let mut lanes = self.lanes.iter().zip(&barrier.0);
+    pub fn has_passed(&self, barrier: &[u64]) -> bool {
+        let mut lanes = self.lanes.iter().zip(barrier);
         lanes.all(|(lane, awaited)| lane.owed.front().is_none_or(|(owed, _)| owed > awaited))
     }
 
-    /// Has every lane with new rows prepare them. Call between transactions, after a flush.
+    /// Has every lane with new rows prepare them.
     pub fn prepare(&mut self, epoch: Epoch, actions: &mut Vec<Action>) -> Vec<Branch> {
         let mut branches = Vec::new();
         for lane in &mut self.lanes {
             if lane.last_commit_point > lane.last_prepared {
                 branches.push(Branch {
                     epoch,
-                    lane: lane.number,
+                    lane: lane.address.number,
                     number: lane.last_prepared + 1,
                 });
                 lane.last_prepared = lane.last_commit_point;
-                actions.push(lane.order(LaneOrder::Prepare));
+                actions.push(lane.address.order(LaneOrder::Prepare));
             }
         }
         branches
     }
 
-    /// The checkpoint's branches have been committed, and the batches that it no longer lists need
-    /// no ledger entry.
-    pub fn checkpoint_stored(&mut self, recorded: &Recorded, actions: &mut Vec<Action>) {
-        for branch in &recorded.header.branches {
-            actions.push(self.lanes[branch.lane as usize].order(LaneOrder::Resume));
-        }
-        let sent = std::mem::take(&mut self.sent_batches);
-        for &id in &recorded.batches {
-            if sent.contains(id) {
-                self.sent_batches.add(id, id);
-            }
+    /// These branches have been committed.
+    pub fn resume(&self, branches: &[Branch], actions: &mut Vec<Action>) {
+        for branch in branches {
+            let lane = &self.lanes[branch.lane as usize];
+            actions.push(lane.address.order(LaneOrder::Resume));
         }
     }
 
-    pub fn inherited(&self) -> &Inherited {
-        &self.inherited
-    }
-
-    /// How many changes this epoch has dealt.
-    pub fn changes(&self) -> u64 {
-        self.changes
-    }
-
-    /// The key groups that a worker writes.
     pub fn groups_of(&self, worker: usize) -> Option<RangeInclusive<u32>> {
-        let first = self.lanes.iter().find(|lane| lane.worker == worker)?;
-        let last = self.lanes.iter().rfind(|lane| lane.worker == worker)?;
+        let is_its = |lane: &&Lane| lane.address.worker == worker;
+        let first = self.lanes.iter().find(is_its)?;
+        let last = self.lanes.iter().rfind(is_its)?;
         Some(first.groups.start..=last.groups.end - 1)
     }
 
-    /// When the oldest change that the sink still lacks was made.
     pub fn oldest_owed_ms(&self) -> Option<i64> {
         let oldest = |lane: &Lane| {
             lane.owed
@@ -274,13 +185,10 @@ impl Dispatcher {
 }
 
 impl Lane {
-    fn new(number: u32, worker: usize, groups: Range<u32>) -> Self {
+    fn new(address: Address, groups: Range<u32>) -> Self {
         Self {
-            number,
-            worker,
+            address,
             groups,
-            known_targets: HashSet::new(),
-            last_target: 0,
             batch: Batch::default(),
             boundary: None,
             in_transaction: false,
@@ -290,17 +198,6 @@ impl Lane {
             last_prepared: 0,
             owed: VecDeque::new(),
         }
-    }
-
-    fn push(&mut self, target: &Arc<Target>, change: Change, time_ms: Option<i64>) {
-        if self.last_target != target.id && self.known_targets.insert(target.id) {
-            self.batch.targets.push(target.clone());
-        }
-        self.last_target = target.id;
-        self.in_transaction = true;
-        self.oldest_ms = self.oldest_ms.or(time_ms);
-        self.batch.bytes += change.size_bytes();
-        self.batch.changes.push((target.id, change));
     }
 
     /// Makes a commit point of the boundary, and returns what comes before it. `time_ms` is that of
@@ -319,13 +216,6 @@ impl Lane {
 
     fn write(&mut self, batch: Batch, era: Era) -> Action {
         self.outstanding_bytes += batch.bytes;
-        self.order(LaneOrder::Write(Batch { era, ..batch }))
-    }
-
-    fn order(&self, order: LaneOrder) -> Action {
-        Action::Send {
-            worker: self.worker,
-            order: Order::Lane(self.number, order),
-        }
+        self.address.order(LaneOrder::Write(Batch { era, ..batch }))
     }
 }

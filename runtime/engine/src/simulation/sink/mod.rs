@@ -5,6 +5,7 @@
 
 mod events;
 mod keyed;
+mod ordered;
 mod relational;
 mod session;
 
@@ -49,6 +50,7 @@ pub struct SinkState {
     pub digest: u64,
     jobs: BTreeMap<String, JobRecords>,
     store: keyed::Store,
+    batches: ordered::Batches,
     /// For a sink of events: the DDL that has announced a snapshot of each table, or the table.
     announcements: BTreeMap<TableName, BTreeSet<(String, u64)>>,
 }
@@ -155,6 +157,7 @@ impl State {
             lanes.retain(|old| (old.epoch, old.lane) != (record.epoch, record.lane));
             lanes.push(record);
         }
+        self.require_state_of_source();
     }
 
     fn raise_epoch(&mut self, token: &FencingToken) -> Result<()> {
@@ -169,7 +172,11 @@ impl State {
             let known = job.registration.get_or_insert(first);
             known.epoch = known.epoch.max(token.epoch);
         }
-        self.sink.require_current(token)
+        self.sink.require_current(token)?;
+        if token.delivery != Delivery::ExactlyOnce {
+            self.sink.batches.withdraw_progress();
+        }
+        Ok(())
     }
 
     fn resolve_branches(&mut self, token: &FencingToken, listed: &[Branch]) {
@@ -208,7 +215,11 @@ impl State {
             return Err(lock_wait());
         }
         match self.scenario.sink {
-            SinkKind::Tables => self.alter_tables(token, ddl),
+            SinkKind::Tables => {
+                let outcome = self.alter_tables(token, ddl);
+                self.require_state_of_source();
+                outcome
+            }
             SinkKind::Keys { .. } => self.alter_store(ddl),
             SinkKind::Events { .. } => Ok(self.announce(ddl)),
         }
@@ -277,6 +288,8 @@ impl Sink for SimulatedSink {
             Ok(SinkInfo {
                 registration: state.sink.registration(&job),
                 form,
+                takes_ordered_batches: state.scenario.sink == SinkKind::Tables
+                    && state.scenario.is_upgraded,
                 ..SinkInfo::default()
             })
         };

@@ -36,6 +36,9 @@ impl State {
         let Some(table) = self.sink.tables.get_mut(&target.name).filter(fits) else {
             return self.require(false, "a row before or after its schema", &target.name);
         };
+        if change.is_truncation() {
+            return table.rows.clear();
+        }
         let shape = table.shape;
         let is_same = |a: &Numbers, b: &Numbers| {
             if shape.has_key {

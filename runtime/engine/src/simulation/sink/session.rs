@@ -1,8 +1,11 @@
 //! One connection to the simulated sink, of a lane, a chunk or the coordinator.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicU64, Ordering},
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::Duration,
 };
 
 use async_trait::async_trait;
@@ -11,7 +14,7 @@ use tailrace_core::{
     counter::{Era, Seal},
     fault::{Fault, Reason, Result},
     row::Row,
-    sink::{Branch, ChunkRecord, Committer, Defect, End, FencingToken, Obsolete, Writer},
+    sink::{Branch, ChunkRecord, Committer, Defect, End, FencingToken, Obsolete, Stage, Writer},
     table::TableName,
     target::Target,
 };
@@ -29,6 +32,8 @@ pub struct Session {
     /// Those of the open transaction.
     changes: Changes,
     branch: Option<Branch>,
+    /// Present while it has written ahead.
+    locks: Option<Arc<()>>,
 }
 
 impl Session {
@@ -43,6 +48,7 @@ impl Session {
             version,
             changes: Vec::new(),
             branch: None,
+            locks: None,
         }
     }
 
@@ -99,16 +105,17 @@ impl Session {
             }
         }
     }
-}
 
-#[async_trait]
-impl Writer for Session {
-    async fn write(&mut self, changes: Changes, end: End) -> Result<()> {
-        if let Some(fault) = self.attempt(changes).await? {
-            return Err(fault);
-        }
-        let End::Record(record) = end else {
-            return Ok(());
+    async fn end(&mut self, end: End) -> Result<()> {
+        let record = match end {
+            End::StayOpen => return Ok(()),
+            End::Record(record) => record,
+            End::Batch(record) => {
+                let changes = std::mem::take(&mut self.changes);
+                let commit =
+                    |state: &mut State, token: &_| state.commit_batch(token, changes, record);
+                return self.call(commit).await?;
+            }
         };
         let changes = std::mem::take(&mut self.changes);
         let branch = self.branch.take();
@@ -124,6 +131,56 @@ impl Writer for Session {
             None => state.commit_lane(token, changes, None),
         })
         .await
+    }
+
+    /// As on a lock that one of them holds, which no deadlock detector would see.
+    async fn await_writers_ahead(&self) -> Result<()> {
+        let is_blocked = |state: &mut State, token: &FencingToken| {
+            state.sink.batches.has_writers_ahead(token.epoch)
+        };
+        while self.call(is_blocked).await? {
+            tokio::time::sleep(Duration::from_millis(200)).await;
+        }
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl Writer for Session {
+    async fn write(&mut self, changes: Changes, end: End) -> Result<()> {
+        if let Some(fault) = self.attempt(changes).await? {
+            return Err(fault);
+        }
+        self.end(end).await
+    }
+
+    async fn write_stages(&mut self, stages: Vec<Stage>, end: End) -> Result<()> {
+        let mut changes = Vec::new();
+        for Stage::Merged(some) | Stage::InOrder(some) in stages {
+            changes.extend(some);
+        }
+        if matches!(end, End::StayOpen) {
+            let locks = self.locks.insert(Arc::default());
+            let writer = (self.token.epoch, Arc::downgrade(locks));
+            self.node.world.lock().sink.batches.ahead.push(writer);
+        } else {
+            self.locks = None;
+            if self.node.world.one_in(20) {
+                self.await_writers_ahead().await?;
+            }
+        }
+        let earlier = self.changes.clone();
+        self.changes.extend(changes.clone());
+        self.call(move |state, _| state.try_staged(&earlier, &changes))
+            .await??;
+        self.end(end).await
+    }
+
+    async fn roll_back(&mut self) -> Result<()> {
+        self.call(|_, _| {}).await?;
+        self.changes.clear();
+        self.locks = None;
+        Ok(())
     }
 
     async fn attempt(&mut self, changes: Changes) -> Result<Option<Fault>> {
@@ -154,6 +211,7 @@ impl Writer for Session {
         let changes = std::mem::take(&mut self.changes);
         self.call(move |state, token| {
             state.land(token, changes);
+            state.require_state_of_source();
             if token.has_ledger() {
                 let chunks = &mut state.sink.job(token).ledger.chunks;
                 let is_new = chunks

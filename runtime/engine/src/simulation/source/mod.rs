@@ -78,6 +78,10 @@ impl SourceState {
         self.states.last().unwrap()
     }
 
+    pub fn after(&self, transactions: usize) -> &Tables {
+        &self.states[transactions]
+    }
+
     /// As after a lock: every transaction has ended.
     fn catch_up(&mut self) -> Arc<Tables> {
         self.visible = self.log.len();
@@ -118,8 +122,9 @@ impl Source for Node {
     }
 
     async fn inspect(&self, _: &str) -> Result<SourceInfo> {
-        self.call(|_| {
+        self.call(|state| {
             Ok(SourceInfo {
+                truncates_in_transactions: state.scenario.truncates_in_transactions,
                 server: "source".into(),
                 spells_ddl: true,
                 ..SourceInfo::default()

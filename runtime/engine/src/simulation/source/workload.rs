@@ -101,13 +101,17 @@ impl State {
                 1 + self.dice.below(5)
             };
             for _ in 0..size {
+                if self.scenario.truncates_in_transactions && self.dice.one_in(100) {
+                    events.extend(self.truncate(&mut tables));
+                }
                 events.extend(self.write(&mut tables));
             }
         }
+        let has_ddl = events.iter().any(|event| matches!(event, Logged::Ddl(_)));
         let source = &mut self.source;
         source.log.push(events);
         source.states.push(Arc::new(tables));
-        let lag = if is_ddl {
+        let lag = if has_ddl {
             0
         } else {
             self.dice.below(3) as usize
@@ -148,6 +152,14 @@ impl State {
         let change = Change::new(None, Some(pack(&row)));
         table.rows.push(row);
         Some(Logged::Row(name(PEOPLE), change))
+    }
+
+    /// Among a transaction's writes.
+    fn truncate(&mut self, tables: &mut Tables) -> Option<Logged> {
+        let name = self.any_table();
+        let table = tables.get_mut(&name).filter(|_| *name.table != *PARENT)?;
+        table.rows.clear();
+        Some(Logged::Ddl(SchemaChange::Truncate(name)))
     }
 
     /// An insert, an update, which may change the key, or a delete. `None` if it would break a
