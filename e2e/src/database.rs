@@ -1,7 +1,7 @@
 //! What a test asks of a server of any kind. A new connector implements it, and so joins the
 //! conformance suite.
 
-use std::collections::BTreeMap;
+use std::{any::Any, collections::BTreeMap};
 
 use anyhow::{Result, ensure};
 use serde_json::Value;
@@ -22,6 +22,9 @@ pub trait Database: Send + Sync {
 
     /// NULL is `\N`.
     fn rows(&self, sql: &str) -> Result<Vec<Vec<String>>>;
+
+    /// Runs a statement in a transaction, which keeps its locks until the value is dropped.
+    fn hold(&self, sql: &str) -> Result<Box<dyn Any>>;
 
     /// The statement that gives a column another type.
     fn retype(&self, table: &str, column: &str, to: &str) -> String;

@@ -32,8 +32,8 @@ pub fn light_java(library: &str, folder: &Path) -> Command {
     command
 }
 
-/// Compiles one of the programs in `e2e/peers` into `folder`.
-pub fn compile(class: &str, folder: &Path) -> Result<()> {
+/// Compiles one of the programs in `e2e/peers` into `folder`, with the jars of `library`.
+pub fn compile(class: &str, library: &str, folder: &Path) -> Result<()> {
     let mut command = Command::new(tool("java").join("bin/javac"));
     command.args([
         "-J-XX:TieredStopAtLevel=1",
@@ -43,7 +43,7 @@ pub fn compile(class: &str, folder: &Path) -> Result<()> {
         "-cp",
     ]);
     command
-        .arg(tool("debezium").join("lib/*"))
+        .arg(tool(library).join("lib/*"))
         .arg("-d")
         .arg(folder);
     output(command.arg(repository().join(format!("e2e/peers/{class}.java")))).map(drop)

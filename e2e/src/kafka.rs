@@ -154,7 +154,7 @@ impl Kafka {
         }
         ["Consumer", "Operate"]
             .into_iter()
-            .try_for_each(|class| java::compile(class, folder.path()))?;
+            .try_for_each(|class| java::compile(class, "debezium", folder.path()))?;
         let (address, records) = (plain.join(","), folder.path().join("records"));
         std::fs::write(&records, "")?;
         let mut consumer = light_java("debezium", folder.path());

@@ -262,6 +262,12 @@ impl Database for MySql {
         self.connect()?.rows(sql)
     }
 
+    fn hold(&self, sql: &str) -> Result<Box<dyn std::any::Any>> {
+        let mut session = self.connect()?;
+        session.run(&format!("BEGIN; {sql}"))?;
+        Ok(Box::new(session))
+    }
+
     fn retype(&self, table: &str, column: &str, to: &str) -> String {
         format!("ALTER TABLE {table} MODIFY {column} {to}")
     }

@@ -290,6 +290,12 @@ impl Database for Postgres {
         self.connect()?.rows(sql)
     }
 
+    fn hold(&self, sql: &str) -> Result<Box<dyn std::any::Any>> {
+        let session = self.connect()?;
+        session.run(&format!("BEGIN; {sql}"))?;
+        Ok(Box::new(session))
+    }
+
     fn retype(&self, table: &str, column: &str, to: &str) -> String {
         format!("ALTER TABLE {table} ALTER COLUMN {column} TYPE {to}")
     }

@@ -12,6 +12,7 @@ mod day_two;
 mod debezium;
 mod imports;
 mod kafka;
+mod keyless;
 mod kubernetes;
 mod late_requests;
 mod masks;
@@ -25,6 +26,7 @@ mod portability;
 mod postgres_cases;
 mod postgres_sink;
 mod postgres_source;
+mod progress;
 mod recovery;
 mod routing;
 mod schema_changes;
@@ -35,6 +37,7 @@ mod startup;
 mod store_faults;
 mod stores;
 mod stream;
+mod transactions;
 mod transforms;
 mod upgrades;
 mod verify;
@@ -415,6 +418,9 @@ fn main() -> Result<ExitCode> {
         return Ok(libtest_mimic::run(&Arguments::from_args(), suite.trials).exit_code());
     }
     for add in [
+        transactions::add,
+        progress::add,
+        keyless::add,
         recovery::add,
         verify::add,
         operations::add,

@@ -36,7 +36,8 @@ const TABLES: &str = "CREATE TABLE items (id INT PRIMARY KEY, n INT); CREATE TAB
 /// A keyless table shows a row that is applied twice.
 const CHANGES: &str = "UPDATE items SET n = n + 1; INSERT INTO heap VALUES (2)";
 
-const SQL_TESTS: [(&str, SqlTest); 9] = [
+const SQL_TESTS: [(&str, SqlTest); 10] = [
+    ("with_key_groups_apart", with_key_groups_apart),
     ("in_a_snapshot", in_a_snapshot),
     ("with_ddl_read", |job| in_ddl(job, "control-read")),
     ("with_ddl_recorded", |job| in_ddl(job, "control-recorded")),
@@ -154,6 +155,33 @@ fn in_a_snapshot(job: &mut SqlJob<'_>) -> Result<()> {
     job.start()?;
     job.mirror()?;
     job.settle()
+}
+
+/// One lane waits for a row that someone has locked, while the others go on.
+fn with_key_groups_apart(job: &mut SqlJob<'_>) -> Result<()> {
+    job.spec["checkpoint"]["interval"] = "1h".into();
+    snapshot_and_stop(job)?;
+    let (sink, schema) = (job.sink, job.target.clone());
+    let rows: Vec<_> = (10..110).map(|id| format!("({id}, 0)")).collect();
+    job.write(&format!(
+        "BEGIN; {CHANGES}; INSERT INTO items VALUES {}; UPDATE items SET id = 200 WHERE id = 2; \
+         COMMIT",
+        rows.join(", ")
+    ))?;
+    let lock = sink.hold(&format!(
+        "SELECT id FROM {schema}.items WHERE id = 1 FOR UPDATE"
+    ))?;
+    job.start()?;
+    let is_torn = format!("SELECT COUNT(*) FROM {schema}.items WHERE id BETWEEN 10 AND 109");
+    job.until("a part of the transaction", |_| {
+        let count: u32 = sink.rows(&is_torn)?.concat()[0].parse()?;
+        ensure!((1..100).contains(&count), "{count} rows");
+        Ok(())
+    })?;
+    job.kill();
+    drop(lock);
+    job.spec["checkpoint"]["interval"] = "1s".into();
+    finish(job)
 }
 
 fn in_ddl(job: &mut SqlJob<'_>, crash_point: &str) -> Result<()> {

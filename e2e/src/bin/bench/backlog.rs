@@ -1,16 +1,20 @@
 //! Catching up on sysbench's transactions.
 
+use std::time::Duration;
+
 use anyhow::{Result, ensure};
 use serde_json::json;
-use tailrace_e2e::{job::Job, mysql::PASSWORD, process::output};
+use tailrace_e2e::{job::Job, process::output};
 
 use crate::{
+    delay,
     floor::Files,
-    meter,
+    meter::{self, Usage},
     report::{self, Chart},
     rig::{Rig, SCHEMA},
 };
 
+const ADDED_ROUND_TRIP: Duration = Duration::from_millis(5);
 const TRANSACTIONS: u32 = 100_000;
 pub const CHANGES: u32 = 4 * TRANSACTIONS;
 
@@ -41,20 +45,31 @@ pub fn copy_and_stop(rig: &Rig) -> Result<Job<'_>> {
 }
 
 /// Has the job end once it has all that the source has now.
-pub fn until_now<'a>(rig: &Rig, job: Job<'a>) -> Result<Job<'a>> {
-    Ok(job.with(json!({"source": {"startup": null, "stop": {"position": rig.position()?}}})))
-}
-
-fn replicate(rig: &Rig) -> Result<()> {
-    rig.sink.run("START REPLICA")?;
-    let waited = rig.sink.value(&format!(
-        "SELECT WAIT_FOR_EXECUTED_GTID_SET('{}', 900)",
-        rig.position()?
-    ))?;
-    ensure!(waited == "0", "the replica did not catch up");
+pub fn stop_now(rig: &Rig, job: &mut Job<'_>) -> Result<()> {
+    let stop = json!({"source": {"startup": null, "stop": {"position": rig.position()?}}});
+    tailrace_e2e::job::merge(&mut job.spec, stop);
     Ok(())
 }
 
+pub fn until_now<'a>(rig: &Rig, mut job: Job<'a>) -> Result<Job<'a>> {
+    stop_now(rig, &mut job)?;
+    Ok(job)
+}
+
+/// Reading its tables puts them in the buffer pool, as loading the floor's does.
+pub fn catch_up(rig: &Rig, job: Job<'_>) -> Result<Usage> {
+    let mut job = until_now(rig, job)?;
+    ensure!(
+        rig.check(&job.target).is_err(),
+        "there is nothing to catch up on"
+    );
+    rig.rest()?;
+    let usage = meter::to_end(&mut job)?;
+    rig.check_and_drop(&job.target)?;
+    Ok(usage)
+}
+
+/// It takes two jobs for each run.
 pub fn run(
     rig: &Rig,
     files: &Files,
@@ -66,32 +81,22 @@ pub fn run(
         return Ok(());
     }
     let (upserts, mut floors, mut ours) = (files.upserts(rig)?, Vec::new(), Vec::new());
-    for job in jobs {
-        // Reading its tables puts them in the buffer pool, as loading the floor's does.
-        let mut job = until_now(rig, job)?;
-        ensure!(
-            rig.check(&job.target).is_err(),
-            "there is nothing to catch up on"
-        );
-        rig.rest()?;
-        ours.push(meter::to_end(&mut job)?);
-        rig.check_and_drop(&job.target)?;
+    let far_port = delay::before(rig.sink.port, ADDED_ROUND_TRIP)?;
+    let mut distant = Vec::new();
+    let mut jobs = jobs.into_iter();
+    while let (Some(near), Some(far)) = (jobs.next(), jobs.next()) {
+        ours.push(catch_up(rig, near)?);
+        let far = far.with(json!({"sink": {"mysql": {"port": far_port}}}));
+        distant.push(catch_up(rig, far)?);
         files.loads.run(rig, "peer")?;
         rig.rest()?;
         floors.push(meter::time(|| upserts.run(rig, "peer"))?);
         rig.check_and_drop("peer")?;
     }
     files.loads.run(rig, SCHEMA)?;
-    rig.sink.run(&format!(
-        "SET GLOBAL gtid_purged = '{}', GLOBAL replica_parallel_workers = 4;
-         CHANGE REPLICATION SOURCE TO source_host = '127.0.0.1', source_port = {}, source_user = \
-         'cdc',
-           source_password = '{PASSWORD}', source_auto_position = 1, get_source_public_key = 1",
-        backlog.from, rig.source.port
-    ))?;
+    rig.follow_as_replica(&backlog.from)?;
     rig.rest()?;
-    let replica = meter::time(|| replicate(rig))?;
-    rig.sink.run("STOP REPLICA")?;
+    let replica = meter::time(|| rig.replicate())?;
     rig.check_and_drop(SCHEMA)?;
 
     chart.begin("Catch up on 100,000 transactions");
@@ -100,7 +105,15 @@ pub fn run(
         chart.add("Tailrace", &ours),
     );
     chart.add("MySQL replica, 4 threads", &[replica]);
-    report::contest("catch-up", ours, floor);
+    let distant = chart.add("Tailrace, 5 ms from the sink", &distant);
+    report::contest("catch-up", ours, floor, 1.15);
+    let over_near = distant.seconds / ours.seconds;
+    report::at_most(
+        "catch-up: time 5 ms away, over near",
+        over_near,
+        "times",
+        1.3,
+    );
     report::at_least(
         "catch-up: speed over the replica's",
         replica.seconds / ours.seconds,

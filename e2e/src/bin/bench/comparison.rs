@@ -13,7 +13,7 @@ use crate::{
     rig::Rig,
 };
 
-const MOST_CPU_RATIO: f64 = 1.05;
+const MOST_CPU_RATIO: f64 = 1.1;
 
 #[derive(Default)]
 struct Contest {

@@ -62,7 +62,7 @@ pub fn run(rig: &Rig, files: &Files, runs: usize, chart: &mut Chart) -> Result<(
     let [insert_floor, insert, load_floor, load] =
         [0, 1, 2, 3].map(|at| chart.add(names[at], &results[at]));
     chart.add("mysqldump into mysql", &[peer(&|| dump(rig))?]);
-    report::contest("local_infile off", insert, insert_floor);
-    report::contest("local_infile on", load, load_floor);
+    report::contest("local_infile off", insert, insert_floor, 1.25);
+    report::contest("local_infile on", load, load_floor, 1.25);
     Ok(())
 }

@@ -60,7 +60,7 @@ pub fn prime(rig: &Rig) -> Result<Pair<'_>> {
         TempDir::new()?,
     );
     meter::to_end(&mut job)?;
-    java::compile("Embedded", folder.path())?;
+    java::compile("Embedded", "debezium", folder.path())?;
     let mut process = engine(
         rig,
         folder.path(),

@@ -36,7 +36,6 @@ pub fn run() -> Result<()> {
         Instant::now(),
     );
     while start.elapsed() < LOAD_FOR {
-        // Each probe has a new key, so they fall on all lanes.
         let id = delays.len();
         source.run(&format!("INSERT INTO {SCHEMA}.probe VALUES ({id})"))?;
         let committed = Instant::now();
@@ -65,12 +64,7 @@ pub fn run() -> Result<()> {
         delays.len()
     ));
     report::at_most("median", meter::quantile(delays.clone(), 0.5), "ms", 20.0);
-    report::at_most(
-        "99th percentile",
-        meter::quantile(delays, 0.99),
-        "ms",
-        100.0,
-    );
+    report::at_most("99th percentile", meter::quantile(delays, 0.99), "ms", 25.0);
 
     let pid = job.process()?.id();
     let before = meter::cpu(pid)?.1;

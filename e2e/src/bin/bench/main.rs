@@ -7,16 +7,19 @@ mod backlog;
 mod comparison;
 mod copy;
 mod debezium;
+mod delay;
 mod floor;
 mod growth;
 mod latency;
 mod meter;
 mod operator;
 mod pauses;
+mod peers;
 mod postgres;
 mod report;
 mod rig;
 mod scale_out;
+mod shop;
 
 use std::path::PathBuf;
 
@@ -36,8 +39,9 @@ struct Arguments {
     /// Where to draw the snapshot and the catch-up, as SVG.
     #[arg(long)]
     chart: Option<PathBuf>,
-    /// Only compare the CPU of the snapshot and the catch-up with that of this other `tailrace`.
-    #[arg(long, conflicts_with_all = ["parts", "chart"])]
+    /// Another `tailrace` to compare with: in the part `shop`, or with no part, in the CPU of the
+    /// snapshot and the catch-up.
+    #[arg(long)]
     against: Option<PathBuf>,
 }
 
@@ -45,6 +49,8 @@ struct Arguments {
 enum Part {
     Copy,
     CatchUp,
+    Shop,
+    Peers,
     Debezium,
     ScaleOut,
     Postgres,
@@ -64,8 +70,9 @@ fn main() -> Result<()> {
         chart,
         against,
     } = Arguments::parse();
-    if let Some(other) = against {
-        return comparison::run(&other, runs.into());
+    let against = against.map(|path| path.canonicalize()).transpose()?;
+    if let Some(other) = against.as_ref().filter(|_| parts.is_empty()) {
+        return comparison::run(other, runs.into());
     }
     if parts.is_empty() {
         parts = Part::value_variants().to_vec();
@@ -100,7 +107,7 @@ fn main() -> Result<()> {
                     .map(|_| backlog::copy_and_stop(&rig))
                     .collect::<Result<Vec<_>>>()
             };
-            let contestants = behind(if wanted(Part::CatchUp) { runs } else { 0 })?;
+            let contestants = behind(if wanted(Part::CatchUp) { 2 * runs } else { 0 })?;
             let spread = behind(if wanted(Part::ScaleOut) {
                 scale_out::WORKERS.len()
             } else {
@@ -114,6 +121,12 @@ fn main() -> Result<()> {
             backlog::run(&rig, &files, &backlog, contestants, &mut bars)?;
             scale_out::run(&rig, spread)?;
         }
+    }
+    if wanted(Part::Shop) {
+        shop::run(runs, against.as_deref(), &mut bars)?;
+    }
+    if wanted(Part::Peers) {
+        peers::run(runs, &mut bars)?;
     }
     wanted(Part::Postgres)
         .then(|| postgres::run(runs, &mut bars))

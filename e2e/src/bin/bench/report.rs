@@ -44,12 +44,12 @@ fn judge(name: &str, value: f64, unit: &str, target: String, met: bool) {
 }
 
 /// Tailrace against its floor, and what it used.
-pub fn contest(name: &str, ours: Usage, floor: Usage) {
+pub fn contest(name: &str, ours: Usage, floor: Usage, most_over_floor: f64) {
     at_most(
         &format!("{name}: time over the floor's"),
         ours.seconds / floor.seconds,
         "times",
-        1.25,
+        most_over_floor,
     );
     at_most(&format!("{name}: CPU"), ours.cpu_seconds, "s", 2.0);
     at_most(&format!("{name}: peak memory"), ours.peak_mib, "MiB", 96.0);

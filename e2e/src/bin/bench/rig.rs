@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::json;
 use tailrace_e2e::{
     job::Job,
-    mysql::{Flavor, GTIDS, MySql, SINK_GRANTS, SOURCE_GRANTS},
+    mysql::{Flavor, GTIDS, MySql, PASSWORD, SINK_GRANTS, SOURCE_GRANTS},
     process::output,
 };
 
@@ -33,9 +33,13 @@ pub struct Rig {
 
 impl Rig {
     pub fn empty() -> Result<Self> {
-        let exports = ["--secure-file-priv="];
+        Self::with_source(Flavor::MySql84)
+    }
+
+    pub fn with_source(flavor: Flavor) -> Result<Self> {
+        let exports = ["--secure-file-priv=", "--default-time-zone=+00:00"];
         let source = MySql::start(
-            Flavor::MySql84,
+            flavor,
             "127.0.0.1",
             SOURCE_GRANTS,
             &[&GTIDS[..], &ROOMY, &exports].concat(),
@@ -58,12 +62,17 @@ impl Rig {
     }
 
     pub fn start(tables: u32, rows: u32) -> Result<Self> {
+        Self::empty()?.filled(tables, rows)
+    }
+
+    /// With sysbench's tables.
+    pub fn filled(self, tables: u32, rows: u32) -> Result<Self> {
         let rig = Self {
             tables: (1..=tables)
                 .map(|number| format!("sbtest{number}"))
                 .collect(),
             rows,
-            ..Self::empty()?
+            ..self
         };
         output(rig.sysbench().args(["--threads=2", "prepare"]))?;
         rig.source.run(&format!(
@@ -132,6 +141,29 @@ impl Rig {
     pub fn check_and_drop(&self, schema: &str) -> Result<()> {
         self.check(schema)?;
         self.sink.run(&format!("DROP DATABASE {schema}"))
+    }
+
+    /// Makes the sink a replica of the source, which has all up to `from` and has yet to start.
+    pub fn follow_as_replica(&self, from: &str) -> Result<()> {
+        self.sink.run(&format!(
+            "SET GLOBAL gtid_purged = '{from}', GLOBAL replica_parallel_workers = 4;
+             CHANGE REPLICATION SOURCE TO source_host = '127.0.0.1', source_port = {},
+               source_user = 'cdc', source_password = '{PASSWORD}', source_auto_position = 1,
+               get_source_public_key = 1",
+            self.source.port
+        ))
+    }
+
+    /// Runs the replica until it has all that the source has now.
+    pub fn replicate(&self) -> Result<()> {
+        self.sink.run("START REPLICA")?;
+        let position = self.position()?;
+        let wait = format!("SELECT WAIT_FOR_EXECUTED_GTID_SET('{position}', 900)");
+        ensure!(
+            self.sink.value(&wait)? == "0",
+            "the replica did not catch up"
+        );
+        self.sink.run("STOP REPLICA")
     }
 
     /// Writes out what earlier contestants left in memory, so that the next does not pay for it.
