@@ -1,9 +1,14 @@
 //! Many changes to a table with no key take a few passes over it, not one each.
 
 use anyhow::{Result, ensure};
-use tailrace_e2e::{database::Database, eventually, workload::numbers};
+use tailrace_e2e::{
+    database::Database,
+    eventually,
+    mysql::{Flavor, MySql},
+    workload::numbers,
+};
 
-use crate::{Lab, Suite, tests};
+use crate::{Lab, Pair, Suite, tests};
 
 const ROWS: u32 = 2000;
 /// One for each changed row would be hundreds.
@@ -21,7 +26,11 @@ pub fn add(suite: &mut Suite) {
 }
 
 fn mysql_rows_of_every_type(lab: &Lab) -> Result<()> {
-    let pair = lab.pair()?;
+    // The count is of the whole server.
+    let pair = Pair {
+        sink: MySql::sink(Flavor::MySql84, &[])?.into(),
+        ..lab.pair()?
+    };
     pair.run(&format!(
         "CREATE TABLE k (n INT, v VARCHAR(5), l CHAR(3) CHARACTER SET latin1, w TEXT CHARACTER SET \
            utf16, b BINARY(3), z BIGINT UNSIGNED ZEROFILL, d DECIMAL(9,3), f FLOAT, g DOUBLE, bits \
@@ -37,14 +46,15 @@ fn mysql_rows_of_every_type(lab: &Lab) -> Result<()> {
     job.start()?;
     job.converge()?;
     job.settle()?;
-    let fetched = format!(
-        "SELECT count_fetch FROM performance_schema.table_io_waits_summary_by_table WHERE \
-         object_schema = '{}' AND object_name = 'k'",
-        job.target
-    );
+    let rows_read = || -> Result<u32> {
+        let status = pair
+            .sink
+            .rows("SHOW GLOBAL STATUS LIKE 'Handler_read_rnd_next'")?;
+        Ok(status[0][1].parse()?)
+    };
     let one_of_two_alike = "DELETE FROM k WHERE v = 'A' ORDER BY MD5(RAND(1)) LIMIT 200";
     for change in CHANGES.into_iter().chain([one_of_two_alike]) {
-        let before: u32 = pair.sink.value(&fetched)?.parse()?;
+        let before = rows_read()?;
         pair.run(change)?;
         let position = pair.source.value("SELECT @@gtid_executed")?;
         let has_change = format!(
@@ -53,7 +63,7 @@ fn mysql_rows_of_every_type(lab: &Lab) -> Result<()> {
             job.name
         );
         job.until_sink_has(&has_change, "1")?;
-        let passes = (pair.sink.value(&fetched)?.parse::<u32>()? - before) / ROWS;
+        let passes = (rows_read()? - before) / ROWS;
         ensure!(
             (1..MOST_PASSES).contains(&passes),
             "{change}: {passes} passes"

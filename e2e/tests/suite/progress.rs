@@ -96,12 +96,16 @@ fn a_report_can_wait_for_a_position(mut job: SqlJob<'_>) -> Result<()> {
     )?;
 
     let rows = format!("SELECT COUNT(*) FROM {}", own_row(&job));
-    job.spec["sink"]["delivery"] = "TwoPhase".into();
-    job.start()?;
-    job.until_sink_has(&rows, "0")?;
-    job.spec["sink"]["delivery"] = "ExactlyOnce".into();
-    job.start()?;
-    job.until_sink_has(&rows, "1")?;
+    for (delivery, count) in [
+        ("TwoPhase", "0"),
+        ("ExactlyOnce", "1"),
+        ("AtLeastOnce", "0"),
+        ("ExactlyOnce", "1"),
+    ] {
+        job.spec["sink"]["delivery"] = delivery.into();
+        job.start()?;
+        job.until_sink_has(&rows, count)?;
+    }
     job.terminate()?;
     job.says("cleanup", 0, &[])?;
     ensure!(job.sink.rows(&rows)?.concat() == ["0"]);

@@ -56,6 +56,10 @@ pub fn add(suite: &mut Suite) {
         mongodb_transactions_arrive_whole,
         text_keys_unique_keys_and_cascades_are_written_on_several_connections,
         values_trade_places_under_partial_and_expression_indexes,
+        a_column_that_postgres_adds_tears_no_transaction,
+        a_row_that_enters_a_filter_under_a_new_key_arrives,
+        a_row_that_moves_between_shards_is_not_merged_away,
+        a_null_that_cascades_onward_is_not_overtaken,
         a_commit_that_the_sink_lost_is_written_again,
     );
 }
@@ -377,6 +381,70 @@ fn values_trade_places_under_partial_and_expression_indexes(lab: &Lab) -> Result
     let log = job.log();
     ensure!(log.contains(REDONE) && !log.contains("pausing"), "{log}");
     Ok(())
+}
+
+/// The WAL shows the change only with the table's next row, in the middle of a transaction. The job
+/// is stopped just before the sink's DDL.
+fn a_column_that_postgres_adds_tears_no_transaction(lab: &Lab) -> Result<()> {
+    let (source, sink) = (lab.database("pg-18")?, lab.database("pg-sink-18")?);
+    let tables = "CREATE TABLE a (id INT PRIMARY KEY); CREATE TABLE b (id INT PRIMARY KEY)";
+    let mut job = lab.job(&*source, &*sink, tables)?;
+    job.start()?;
+    job.mirror()?;
+    job.settle()?;
+    job.terminate()?;
+    job.write("ALTER TABLE b ADD n INT")?;
+    job.write("INSERT INTO a VALUES (1); INSERT INTO b VALUES (1, 1)")?;
+    job.start_with(&[("TAILRACE_CRASH_AT", "control-recorded")])?;
+    ensure!(job.wait()? == 137, "{}", job.log());
+    let early = sink.rows(&format!("SELECT id FROM {}.a", job.target))?;
+    ensure!(early.is_empty(), "a row came before the DDL");
+    job.start()?;
+    job.mirror()?;
+    job.ensure_no_snapshot_repeated()
+}
+
+/// Runs the changes as a backlog, and so in one batch.
+fn in_one_batch(job: &mut SqlJob<'_>, changes: &str) -> Result<()> {
+    job.start()?;
+    job.until_logged("streaming")?;
+    job.settle()?;
+    job.terminate()?;
+    job.write(&format!("BEGIN; {changes}; COMMIT"))?;
+    job.start()
+}
+
+fn a_row_that_enters_a_filter_under_a_new_key_arrives(lab: &Lab) -> Result<()> {
+    let (source, sink) = (lab.database("pg-18")?, lab.database("pg-sink-18")?);
+    let table = "CREATE TABLE t (id INT PRIMARY KEY, code INT UNIQUE); INSERT INTO t VALUES (1, 1)";
+    let job = lab.job(&*source, &*sink, table)?;
+    let filter = json!({"match": [format!("{}.t", job.schema)], "where": "code > 5"});
+    let mut job = job.with(json!({"transforms": [filter]}));
+    in_one_batch(&mut job, "UPDATE t SET id = 2, code = 9")?;
+    job.until_sink_has(&format!("SELECT * FROM {}.t", job.target), "2,9")
+}
+
+fn a_row_that_moves_between_shards_is_not_merged_away(lab: &Lab) -> Result<()> {
+    let (source, sink) = (lab.database("8.4")?, lab.database("sink")?);
+    let tables = "CREATE TABLE a (id INT PRIMARY KEY, n INT); CREATE TABLE b LIKE a;
+                  INSERT INTO a VALUES (1, 1)";
+    let job = lab.job(&*source, &*sink, tables)?;
+    let route = json!({"match": [format!("{}.*", job.schema)], "table": "merged", "shared": true});
+    let mut job = job.with(json!({"routes": [route]}));
+    in_one_batch(&mut job, "INSERT INTO b VALUES (1, 2); DELETE FROM a")?;
+    job.until_sink_has(&format!("SELECT * FROM {}.merged", job.target), "1,2")
+}
+
+fn a_null_that_cascades_onward_is_not_overtaken(lab: &Lab) -> Result<()> {
+    let (source, sink) = (lab.database("8.4")?, lab.database("sink")?);
+    let tables = "CREATE TABLE a (id INT PRIMARY KEY);
+        CREATE TABLE b (id INT PRIMARY KEY, a INT UNIQUE, n INT,
+          FOREIGN KEY (a) REFERENCES a (id) ON DELETE SET NULL);
+        CREATE TABLE c (id INT PRIMARY KEY, a INT, FOREIGN KEY (a) REFERENCES b (a) ON UPDATE CASCADE);
+        INSERT INTO a VALUES (1); INSERT INTO b VALUES (1, 1, 0); INSERT INTO c VALUES (1, 1)";
+    let mut job = lab.job(&*source, &*sink, tables)?;
+    in_one_batch(&mut job, "DELETE FROM a; UPDATE b SET n = 1")?;
+    job.mirror()
 }
 
 /// The test undoes the commit by hand, and leaves the job's connections open, as a proxy would.

@@ -32,6 +32,8 @@ pub enum SchemaChange {
     Restate {
         name: TableName,
         def: Arc<TableDef>,
+        /// The log itself says so, and not the source's catalogs as they are now.
+        is_in_log: bool,
     },
     /// One after another, as one atomic step.
     Rename(Vec<(TableName, TableName)>),

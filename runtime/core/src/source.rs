@@ -182,6 +182,11 @@ pub trait Definitions {
     fn wants_stamps(&self) -> bool {
         false
     }
+
+    /// Whether a schema change should come before a transaction rather than inside it, where it can.
+    fn wants_whole_transactions(&self) -> bool {
+        false
+    }
 }
 
 /// A source's log of changes, such as a binlog, a WAL or an oplog, read from some position on.

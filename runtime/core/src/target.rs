@@ -74,8 +74,9 @@ pub struct CascadeGroup {
     pub referenced: Vec<usize>,
     /// The group's cascading keys, each with its child, for a sink that has none of its own.
     pub keys: Vec<(TableName, ForeignKey)>,
-    /// Each of the group's cascading keys refers to a unique key, so a child has only one parent.
-    pub has_sole_parents: bool,
+    /// Later changes may be written before a delete that cascades: each child has only one parent,
+    /// and no column that is set to NULL has children of its own.
+    pub may_be_overtaken: bool,
 }
 
 impl Target {

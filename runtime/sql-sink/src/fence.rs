@@ -39,7 +39,7 @@ pub async fn fence(session: &mut impl Session, listed: &[Branch]) -> Result<Ledg
     check_epoch(session).await?;
     resolve_branches(session, listed).await?;
     // Only ordered batches keep it true.
-    if session.token().delivery == Delivery::TwoPhase {
+    if session.token().delivery != Delivery::ExactlyOnce {
         session.withdraw_progress().await?;
     }
     if has_ledger {

@@ -52,7 +52,7 @@ pub trait Session: Committer {
     /// All that it returns is durable.
     async fn read_ledger(&mut self) -> Result<Ledger>;
 
-    /// Removes the job's row from the table `progress`.
+    /// Removes the job's row from the table `progress`, if there is one that it may write.
     async fn withdraw_progress(&mut self) -> Result<()>;
 
     /// Whether the action records that it ran, so that [`Self::run_ddl`] can tell for itself.

@@ -12,7 +12,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use async_trait::async_trait;
 use tailrace_core::{
     change::Change,
-    fault::{Fault, Reason, Result},
+    fault::{Fault, Reason, Remedy, Result},
     net_effect::{self, Handling, Operation},
     row::Row,
     sink::{Branch, ChunkRecord, End, Stage, Writer},
@@ -64,6 +64,7 @@ impl<S: Statements> Writer for TableWriter<S> {
     async fn write_stages(&mut self, mut stages: Vec<Stage>, end: End) -> Result<()> {
         for Stage::Merged(changes) | Stage::InOrder(changes) in &mut stages {
             self.adapt_to_sink(changes).await?;
+            self.require_mergeable(changes)?;
         }
         self.begin().await?;
         for stage in stages {
@@ -216,6 +217,20 @@ impl<S: Statements> TableWriter<S> {
             return self.guards_keys(target) || table.has_own_columns;
         }
         self.guards_keys(target) && (change.before.is_none() || change.alters(&target.key))
+    }
+
+    /// Where a table with own columns keeps its order, a row that changes its key keeps those too.
+    fn require_mergeable(&self, changes: &Changes) -> Result<()> {
+        for (target, change) in changes {
+            if target.second_unique_key
+                && self.tables[&target.id].table.has_own_columns
+                && change.alters(&target.key)
+            {
+                let message = format!("a row of {} has changed its key", target.name);
+                return Err(Fault::new(Remedy::Rejected, Reason::SinkError, message));
+            }
+        }
+        Ok(())
     }
 
     async fn carry_out(&mut self, operations: Vec<Operation>, order: Order) -> Result<()> {

@@ -178,7 +178,7 @@ async fn first_state(
             ..old.sink
         };
     }
-    state.sink.streams_truncations = scope.streams_truncations();
+    state.sink.is_ordered = scope.sink.takes_ordered_batches;
     let found = survey(job, &mut scope, startup, &state.sink.owned).await?;
     state.masks = scope.masks.clone();
     Finding::require(&found.findings)?;

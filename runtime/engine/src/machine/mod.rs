@@ -133,7 +133,7 @@ impl Machine {
             operations: Operations::new(spec.operations.clone(), setup.job, setup.store_url),
             reporter: Reporter::new(setup.workers, now.instant),
             herald: Herald::new(setup.show_position),
-            grace: Grace::new(now.instant),
+            grace: Grace::new(planner.queue(), now.instant),
             planner,
             limits,
             now,
@@ -231,7 +231,7 @@ impl Machine {
             // The steps that the last stored checkpoint shows first in line.
             self.start_steps();
             self.consider_checkpoint();
-            self.grace.update(self.planner.queue(), self.now.instant);
+            self.update_grace();
         }
         if self.reader.is_between_transactions()
             && let Some(purpose) = self.checkpointer.is_due(self.planner.queue())
@@ -315,10 +315,12 @@ impl Machine {
         let next_step = self.planner.state().ids.next;
         self.reader
             .read(event, &mut self.planner, &mut self.dispatcher, self.now)?;
-        // Until the reader is past the ledger, no pause can end.
-        if is_schema_change && self.dispatcher.is_ordered() && self.is_past_ledger() {
-            self.grace
-                .await_steps(self.planner.queue(), next_step, self.now.instant);
+        if is_schema_change {
+            self.grace.await_steps(self.planner.queue(), next_step);
+        }
+        if is_commit && self.grace.is_awaiting() && self.can_hold_for_ddl() {
+            self.update_grace();
+            self.is_stirred = true;
         }
         if is_schema_change || self.reader.has_deferred() || (is_commit && self.is_at_stop()) {
             self.is_stirred = true;
@@ -335,6 +337,18 @@ impl Machine {
             self.actions.push(Action::Spill(blob));
         }
         Ok(())
+    }
+
+    /// Only ordered batches promise anything across tables, and until the reader is past the ledger,
+    /// no pause can end.
+    fn can_hold_for_ddl(&self) -> bool {
+        self.dispatcher.is_ordered() && self.is_past_ledger()
+    }
+
+    fn update_grace(&mut self) {
+        let can_resume = self.can_hold_for_ddl();
+        self.grace
+            .update(self.planner.queue(), can_resume, self.now.instant);
     }
 
     fn take_report(&mut self, report: Report) -> Result<()> {

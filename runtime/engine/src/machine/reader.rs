@@ -120,8 +120,11 @@ impl Reader {
                 deal(planner.change_schema(change, txn)?, txn, dispatcher);
             }
             LogEvent::Commit(span) => {
-                if let Activity::Reading { unix_ms, .. } = self.activity {
-                    self.committed_ms = Some(unix_ms);
+                // DDL may come ahead of the transaction that shows it.
+                if let Activity::Reading { txn, unix_ms } = &self.activity
+                    && txn.number <= span.last
+                {
+                    self.committed_ms = Some(*unix_ms);
                 }
                 planner.advance(&span);
                 dispatcher.end_transaction();

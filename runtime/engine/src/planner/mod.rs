@@ -40,7 +40,7 @@ use tailrace_core::{
     fault::{Fault, Result},
     sink::Defect,
     source::Definitions,
-    table::{ForeignKey, TableDef, TableName},
+    table::{ForeignKey, Reaction, TableDef, TableName, same_name},
     target::{CascadeGroup, Target},
 };
 use tailrace_crds::{
@@ -202,7 +202,7 @@ impl Planner {
             ));
         };
         let mut destination = self.scope.destination(id, name, def)?;
-        if table.unspread || self.state.sink.streams_truncations {
+        if table.unspread || self.state.sink.is_ordered {
             Arc::make_mut(&mut destination.target).spread.clear();
         }
         if let Some(members) = members {
@@ -218,7 +218,7 @@ impl Planner {
     fn tie_to_group(&self, destination: &mut Destination, members: &BTreeSet<TableName>) {
         let target = Arc::make_mut(&mut destination.target);
         let mut group = CascadeGroup {
-            has_sole_parents: true,
+            may_be_overtaken: true,
             ..CascadeGroup::default()
         };
         for (child, key) in self
@@ -235,9 +235,7 @@ impl Planner {
                 );
             }
             if members.contains(child) {
-                let parent = self.state.tables.def(&key.parent);
-                group.has_sole_parents &=
-                    parent.is_some_and(|parent| parent.is_unique_on(&key.parent_columns));
+                group.may_be_overtaken &= self.may_be_overtaken(child, key);
             }
             if destination.mapping.is_some() && members.contains(child) {
                 let parent = self.scope.target_name(&key.parent);
@@ -256,6 +254,19 @@ impl Planner {
         target.seed = hashes.min().unwrap_or_default();
         target.spread.clear();
         target.cascade_group = Some(group);
+    }
+
+    /// As [`CascadeGroup::may_be_overtaken`], for one of its keys.
+    fn may_be_overtaken(&self, child: &TableName, key: &ForeignKey) -> bool {
+        let tables = &self.state.tables;
+        let is_own = |name: &String| key.columns.iter().any(|own| same_name(own, name));
+        let refers_to_it = |(_, other): (_, &ForeignKey)| {
+            other.parent == *child && other.parent_columns.iter().any(is_own)
+        };
+        let nulls_a_parent =
+            key.on_delete == Reaction::SetNull && tables.foreign_keys().any(refers_to_it);
+        let parent = tables.def(&key.parent);
+        !nulls_a_parent && parent.is_some_and(|parent| parent.is_unique_on(&key.parent_columns))
     }
 
     fn push_step(&mut self, tables: BTreeSet<TableName>, work: Work) -> StepId {
@@ -320,5 +331,9 @@ impl Definitions for Planner {
 
     fn wants_stamps(&self) -> bool {
         self.scope.sink.is_append_only
+    }
+
+    fn wants_whole_transactions(&self) -> bool {
+        self.scope.sink.takes_ordered_batches
     }
 }

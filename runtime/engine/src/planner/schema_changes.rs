@@ -47,7 +47,11 @@ impl Planner {
             SchemaChange::Truncate(name) => return self.truncate(id, name, txn),
             SchemaChange::Drop(name) => self.drop_table(&name, &id, Departure::DropTable),
             SchemaChange::DropSchema(schema) => self.drop_schema(&schema, &id),
-            SchemaChange::Restate { name, def } => self.restate(&name, def),
+            SchemaChange::Restate {
+                name,
+                def,
+                is_in_log,
+            } => self.restate(&name, def, is_in_log),
             SchemaChange::SchemaDefault {
                 schema,
                 collation: Some(collation),
@@ -147,7 +151,7 @@ impl Planner {
             self.resnapshot(&name, Asker::Job, "it was truncated during its snapshot");
         } else if !self.scope.has_twin(&name) || self.state.tables.is_leaving(&name) {
             self.leave_rows(&name, "TRUNCATE was withheld; the rows stay in the sink");
-        } else if self.state.sink.streams_truncations {
+        } else if self.state.sink.is_ordered && self.scope.source.truncates_in_transactions {
             return self.route_truncation(&name, txn);
         } else {
             let group = self.group_of(&name);
@@ -228,14 +232,17 @@ impl Planner {
         }
     }
 
-    /// The table is paused as for any other change, since a replay may find one here.
-    fn restate(&mut self, name: &TableName, def: Arc<TableDef>) {
+    /// The table is paused as for any other change if a replay may find one here. Under key groups
+    /// it always is, as it was by the release whose ledger a replay may meet.
+    fn restate(&mut self, name: &TableName, def: Arc<TableDef>, is_in_log: bool) {
         if self.resnapshot_if_heir(name, &def) || self.state.tables.def(name).is_none() {
             return;
         }
         self.learn_mask(name, &def);
         self.state.tables.update(name, |table| table.define(def));
-        self.push_pause(name);
+        if !is_in_log || !self.state.sink.is_ordered {
+            self.push_pause(name);
+        }
     }
 
     /// Has the sink make a table ready that has a definition, with no snapshot.

@@ -10,7 +10,7 @@ impl Planner {
     /// At most `snapshot_limit` snapshots are under way at once.
     pub fn has_transitions(&self, snapshot_limit: usize) -> bool {
         self.has_edit()
-            || self.has_new_way_to_truncate()
+            || self.has_new_order()
             || self.has_defects()
             || !self.agenda.in_doubt.is_empty()
             || !self.state.tables.discards().is_empty()
@@ -23,8 +23,8 @@ impl Planner {
         if let Some(edit) = self.agenda.edit.take() {
             self.apply_edit(edit);
         }
-        if self.has_new_way_to_truncate() {
-            self.change_way_to_truncate();
+        if self.has_new_order() {
+            self.change_order();
         }
         for name in self.state.tables.take_discards() {
             if self.state.tables.lists(&name) {
@@ -56,15 +56,15 @@ impl Planner {
         !self.agenda.defects.is_empty()
     }
 
-    /// As after a change of delivery.
-    fn has_new_way_to_truncate(&self) -> bool {
-        self.state.sink.streams_truncations != self.scope.streams_truncations()
+    /// As after an upgrade, or a change of delivery.
+    fn has_new_order(&self) -> bool {
+        self.state.sink.is_ordered != self.scope.sink.takes_ordered_batches
     }
 
     /// That changes the key groups of every table. A streaming table's earlier rows are in the sink
     /// by this checkpoint, and a paused one gets a new pause, which waits for them.
-    fn change_way_to_truncate(&mut self) {
-        self.state.sink.streams_truncations = self.scope.streams_truncations();
+    fn change_order(&mut self) {
+        self.state.sink.is_ordered = self.scope.sink.takes_ordered_batches;
         self.cache.destinations.clear();
         for name in self.state.tables.not_streaming() {
             if self.state.tables.def(&name).is_some() {

@@ -138,11 +138,6 @@ impl Scope {
         self.sink.runs_source_ddl && target.derivation.is_none()
     }
 
-    /// Whether a TRUNCATE should go with the rows around it, rather than as DDL.
-    pub fn streams_truncations(&self) -> bool {
-        self.source.truncates_in_transactions && self.sink.takes_ordered_batches
-    }
-
     /// There are none unless the sink repeats cascades.
     pub fn cascade_groups<'a>(
         &self,

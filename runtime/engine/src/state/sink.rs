@@ -19,9 +19,10 @@ pub struct SinkState {
     pub stale: BTreeSet<TableName>,
     /// Transactions that the sink may have though no ledger says so.
     pub unrecorded: Position,
-    /// A TRUNCATE goes with the rows around it, so every table is one key group. A replay must
-    /// treat it as the first run did, so this changes only at a transition.
-    pub streams_truncations: bool,
+    /// Rows are planned for ordered batches: every table is one key group, and a TRUNCATE may go with
+    /// the rows around it. A replay must plan as the first run did, so this follows the job's
+    /// delivery only at a transition.
+    pub is_ordered: bool,
 }
 
 /// A table in the sink that this job has made ready, and so may empty or rebuild.

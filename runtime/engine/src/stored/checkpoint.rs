@@ -118,7 +118,7 @@ struct State {
     masks: Option<Box<Masks>>,
     unrecorded: Position,
     #[serde(default)]
-    streams_truncations: bool,
+    ordered: bool,
     operations: Vec<String>,
     #[serde(default)]
     results: Vec<OperationStatus>,
@@ -163,7 +163,7 @@ impl Format<state::State> for State {
             stale: Format::store(&sink.stale),
             masks: Some(Format::store(masks)),
             unrecorded: Format::store(&sink.unrecorded),
-            streams_truncations: sink.streams_truncations,
+            ordered: sink.is_ordered,
             operations: Format::store(&operations.done),
             results: Format::store(&operations.results),
             withheld: Format::store(withheld),
@@ -195,7 +195,7 @@ impl Format<state::State> for State {
                 leftovers: self.leftovers.load(),
                 stale: self.stale.load(),
                 unrecorded: self.unrecorded.load(),
-                streams_truncations: self.streams_truncations,
+                is_ordered: self.ordered,
             },
             masks: self.masks.map(Format::load).unwrap_or_default(),
             operations: state::Operations {

@@ -35,7 +35,7 @@ stored_struct!(CascadeGroup for target::CascadeGroup {
     #[serde(default)]
     keys: Vec<(TableName, ForeignKey)>,
     #[serde(default)]
-    has_sole_parents: bool,
+    may_be_overtaken: bool,
 });
 
 stored_struct!(Derivation for target::Derivation {

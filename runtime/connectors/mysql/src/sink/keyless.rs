@@ -84,6 +84,7 @@ impl<'a> Doomed<'a> {
     ) -> Result<Vec<Row>, Unfit> {
         let target = self.table.target;
         let (mut swept, mut put_back, mut left) = (Vec::new(), Vec::new(), Vec::new());
+        let mut swept_rows = 0;
         for (&digest, rows) in &self.by_digest {
             let count = counts.get(digest).copied().unwrap_or_default();
             let Some(staying) = count.checked_sub(rows.len()) else {
@@ -94,6 +95,7 @@ impl<'a> Doomed<'a> {
                 !self.table.shape.has_own_columns && staying <= MOST_PUT_BACK * rows.len();
             if staying == 0 || can_put_back {
                 swept.push(digest);
+                swept_rows += count;
                 put_back.extend(std::iter::repeat_n(rows[0].clone(), staying));
                 continue;
             }
@@ -106,6 +108,8 @@ impl<'a> Doomed<'a> {
             let mut delete = b"DELETE".to_vec();
             self.put_from_where(&mut delete, self.rows, swept)?;
             script.statement_on(target, &delete);
+            // Another writer of a shared table may have committed a like row since the count.
+            script.require_rows(target, swept_rows);
         }
         script.insert(self.table, &put_back, Insertion::Fail)?;
         Ok(left)

@@ -8,7 +8,7 @@
 use mysql_async::{Conn, prelude::Queryable};
 use tailrace_core::{
     counter::{Epoch, Seal},
-    fault::{Fault, Result},
+    fault::{Fault, Reason, Result},
     sink::{
         BatchRecord, ChunkRecord, FencingToken, LaneRecord, Ledger, Obsolete, Progress,
         Registration,
@@ -200,8 +200,19 @@ fn removing_progress(session: &Session) -> String {
 }
 
 pub async fn withdraw_progress(session: &mut Session) -> Result<()> {
+    if !session
+        .state_tables()
+        .await?
+        .iter()
+        .any(|table| table == PROGRESS.0)
+    {
+        return Ok(());
+    }
     let statement = removing_progress(session);
-    run_together(session, &[statement]).await
+    match session.run(&statement).await {
+        Err(fault) if fault.reason == Reason::MissingPrivilege => Ok(()),
+        outcome => outcome,
+    }
 }
 
 pub async fn read(session: &mut Session) -> Result<Ledger> {

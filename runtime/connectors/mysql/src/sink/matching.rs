@@ -62,7 +62,7 @@ pub fn put_digest(
     row: &Row,
     digested: Digested,
 ) -> Result<(), Unfit> {
-    put(out, "SHA2(CONCAT(_binary''");
+    put(out, "SHA2(CONCAT_WS(',',''");
     for cell in compared_cells(table, row) {
         let conversion;
         let (before, after) = match (&cell.column.data_type, &cell.column.collation) {
@@ -79,14 +79,19 @@ pub fn put_digest(
             }
             _ => AS_IT_IS,
         };
-        put(out, ",QUOTE(CAST(");
+        // In hexadecimal, a long value could outgrow max_allowed_packet, and then be NULL.
+        let (encode, encoded) = match cell.column.data_type {
+            DataType::Blob { .. } | DataType::Json | DataType::Geometry => ("SHA2(", ",256)"),
+            _ => ("HEX(", ")"),
+        };
+        put(out, &format!(",IFNULL({encode}CAST("));
         put(out, before);
         match digested {
             Digested::Columns => put(out, cell.name),
             Digested::Values => cell.put_literal(out)?,
         }
         put(out, after);
-        put(out, " AS BINARY))");
+        put(out, &format!(" AS BINARY){encoded},'null')"));
     }
     put(out, "),256)");
     Ok(())

@@ -76,6 +76,12 @@ impl Script {
         self.start_statement(Some(target)).extend_from_slice(text);
     }
 
+    /// Fails unless the last statement found so many rows.
+    pub fn require_rows(&mut self, target: &Target, count: usize) {
+        let check = format!("DO IF(ROW_COUNT() = {count}, 0, {FAIL})");
+        put(self.append_statement(Some(target)), &check);
+    }
+
     /// Empties it. The session is left as it was found.
     pub fn take_requests(&mut self) -> Vec<Request> {
         self.check_foreign_keys(false);
@@ -173,8 +179,7 @@ impl Script {
             matching::by_all_columns(out, table, before)?;
             // With no key, no later change would mend a row that was not found.
             if !change.may_exist {
-                let require_one_row = format!("DO IF(ROW_COUNT() = 1, 0, {FAIL})");
-                put(self.append_statement(Some(target)), &require_one_row);
+                self.require_rows(target, 1);
             }
         }
         if lax {

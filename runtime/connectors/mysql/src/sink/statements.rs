@@ -303,10 +303,15 @@ impl MySqlStatements {
             .map_err(|Unfit| unfit(target))
     }
 
+    /// A query that the server refuses finds nothing, so the rows are looked for one by one.
     async fn select(&mut self, target: &Target, query: Vec<u8>) -> Result<Vec<mysql_async::Row>> {
-        match self.session.conn.query(query).await {
-            Ok(rows) => Ok(rows),
-            Err(error) => Err(self.explain(error, Some(&Subject::of(target))).await),
+        let error = match self.session.conn.query(query).await {
+            Ok(rows) => return Ok(rows),
+            Err(error) => error,
+        };
+        match self.explain(error, Some(&Subject::of(target))).await {
+            fault if fault.remedy == Remedy::Rejected => Ok(Vec::new()),
+            fault => Err(fault),
         }
     }
 

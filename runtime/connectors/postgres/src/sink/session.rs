@@ -305,7 +305,15 @@ impl tailrace_sql_sink::Session for Session {
     }
 
     async fn withdraw_progress(&mut self) -> Result<()> {
-        self.connection.run(&self.removing_progress()).await
+        let may_write = "SELECT FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace \
+                         WHERE nspname = $1 AND relname = 'progress' \
+                         AND has_schema_privilege(n.oid, 'USAGE') \
+                         AND has_table_privilege(c.oid, 'DELETE')";
+        let schema = &self.site.state_schema;
+        if self.connection.finds_row(may_write, &[schema]).await? {
+            self.connection.run(&self.removing_progress()).await?;
+        }
+        Ok(())
     }
 
     async fn has_table(&mut self, name: &TableName) -> Result<bool> {

@@ -76,6 +76,8 @@ pub struct Interpreter {
     answer: Option<(u32, Option<Box<Found>>)>,
     /// The part for which an answer has been acted on, on account of the frame that is being read.
     explained: Option<u32>,
+    /// Likewise ahead of a transaction, with that one's commit.
+    read_ahead: Option<(u64, u32)>,
 }
 
 impl Interpreter {
@@ -97,6 +99,7 @@ impl Interpreter {
             decoder: Decoder::default(),
             answer: None,
             explained: None,
+            read_ahead: None,
         };
         interpreter.reach(start);
         interpreter
@@ -128,6 +131,74 @@ impl Interpreter {
             self.explained = None;
         }
         Ok(step)
+    }
+
+    /// Takes the frames of a transaction that has yet to begin. If a table has changed before any of
+    /// its rows there, that is reported in a transaction of its own, just before. The table's rows
+    /// are paused from the same one on either way, but the reader can then wait for the sink's DDL
+    /// with no part of the transaction sent. `Done` if there is no such table left.
+    pub fn read_ahead<'a>(
+        &mut self,
+        mut frames: impl Iterator<Item = &'a [u8]>,
+        definitions: &dyn Definitions,
+    ) -> Result<Step> {
+        let Some(Frame::Begin {
+            commit,
+            unix_micros,
+            xid,
+        }) = frames.next().and_then(pgoutput::parse)
+        else {
+            return Ok(Step::Done);
+        };
+        let Some((oid, outline)) = self.first_changed_part(frames) else {
+            return Ok(Step::Done);
+        };
+        // If one answer did not make it fit, another will not.
+        if self.read_ahead == Some((commit, oid)) || commit < self.reached {
+            return Ok(Step::Done);
+        }
+        if self.answer.as_ref().is_none_or(|(about, _)| *about != oid) {
+            return Ok(Step::Ask { oid, xid });
+        }
+        self.read_ahead = Some((commit, oid));
+        self.outlines.insert(oid, outline);
+        self.xid = Some(xid);
+        self.report_beginning(commit, unix_micros);
+        self.explain(oid, definitions)?;
+        self.explained = None;
+        self.reach(commit);
+        Ok(Step::Again)
+    }
+
+    fn first_changed_part<'a>(
+        &self,
+        frames: impl Iterator<Item = &'a [u8]>,
+    ) -> Option<(u32, Outline)> {
+        let mut written: Vec<&TableName> = Vec::new();
+        for frame in frames {
+            match pgoutput::parse(frame)? {
+                Frame::Outline(oid, outline) => {
+                    if let Some(table) = self.register.table_with_part(oid)
+                        && Plan::new(table, oid, &outline).is_none()
+                    {
+                        return Some((oid, outline)).filter(|_| !written.contains(&&table.name));
+                    }
+                }
+                // A part that is not known may be a new one of any table.
+                Frame::Row(row) => {
+                    let name = &self.register.table_with_part(row.oid)?.name;
+                    if !written.contains(&name) {
+                        written.push(name);
+                    }
+                }
+                Frame::Keepalive(_) | Frame::Ignored => {}
+                Frame::Begin { .. }
+                | Frame::Commit { .. }
+                | Frame::Truncate(_)
+                | Frame::Message { .. } => return None,
+            }
+        }
+        None
     }
 
     pub fn has_event(&self) -> bool {
@@ -197,13 +268,17 @@ impl Interpreter {
                 ..Transaction::default()
             }));
         }
+        self.report_beginning(commit, unix_micros);
+        Ok(())
+    }
+
+    fn report_beginning(&mut self, commit: u64, unix_micros: i64) {
         let txn = Txn {
             stream: self.stream.clone(),
             number: commit,
         };
         let unix_ms = unix_micros / 1000;
         self.events.push_back(LogEvent::Begin { txn, unix_ms });
-        Ok(())
     }
 
     /// Ends any transaction that is under way, and moves the position.
@@ -398,7 +473,7 @@ impl Interpreter {
     /// Reports the change, and plans the part by it. A reader that only looks on keeps its
     /// definitions, so it goes on with this plan.
     fn redefine(&mut self, oid: u32, table: &KnownTable, next: KnownTable) {
-        let change = table.change_to(&next);
+        let change = table.change_to(&next, false);
         let mut plan = None;
         if !matches!(change, SchemaChange::Unrepeatable(_))
             && let Some(outline) = self.outlines.get(&oid)

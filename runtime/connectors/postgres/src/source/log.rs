@@ -22,10 +22,14 @@ use tokio::{
 use super::{
     history::Trail,
     interpreter::{Interpreter, Step},
+    pgoutput::{self, Kind},
     replication::Replication,
     watcher::{Answer, CatalogPoll, Request, Watcher},
 };
 use crate::position;
+
+/// How much of a transaction is searched for a changed table before it begins.
+const READ_AHEAD_BYTES: usize = 1 << 20;
 
 /// One reading of a slot, from some LSN on.
 pub struct WalStream {
@@ -40,6 +44,8 @@ pub struct WalStream {
     polls: watch::Receiver<CatalogPoll>,
     /// The next frame waits for the watcher to find its table.
     is_asking: bool,
+    /// The next frame begins a transaction, and waits for more of it.
+    is_short: bool,
     /// No poll leads to a request until the reader is here, past any DDL marker of the last one.
     quiet_until: u64,
     _tasks: JoinSet<()>,
@@ -59,7 +65,7 @@ impl Log for WalStream {
             }
             batch = self.batches.recv(), if !self.is_asking => {
                 let batch = batch.ok_or_else(ended)?;
-                self.frames = batch?.into();
+                self.take_batch(batch?);
             }
             // It is left for `next`, which has the definitions to compare it with.
             Ok(()) = self.polls.changed(), if !self.is_asking => self.polls.mark_changed(),
@@ -144,18 +150,58 @@ impl WalStream {
             answers,
             polls,
             is_asking: false,
+            is_short: false,
             quiet_until: 0,
             _tasks: tasks,
         }
     }
 
     fn has_frame_to_read(&self) -> bool {
-        !self.is_asking && !self.frames.is_empty()
+        !self.is_asking && !self.is_short && !self.frames.is_empty()
+    }
+
+    fn take_batch(&mut self, batch: Vec<Bytes>) {
+        self.frames.extend(batch);
+        self.is_short = false;
+    }
+
+    /// Returns whether the next frame may be read now.
+    fn read_ahead(&mut self, definitions: &dyn Definitions) -> Result<bool> {
+        let is_beginning = self.frames.front().map(|frame| pgoutput::kind(frame));
+        if is_beginning != Some(Kind::Begin) || !definitions.wants_whole_transactions() {
+            return Ok(true);
+        }
+        let (mut bytes, mut has_outline) = (0, false);
+        let is_enough = self.frames.iter().any(|frame| {
+            let kind = pgoutput::kind(frame);
+            bytes += frame.len();
+            has_outline |= kind == Kind::Outline;
+            kind == Kind::Commit || bytes > READ_AHEAD_BYTES
+        });
+        self.is_short = !is_enough;
+        if !is_enough || !has_outline {
+            return Ok(is_enough);
+        }
+        let frames = self.frames.iter().map(|frame| &frame[..]);
+        match self.interpreter.read_ahead(frames, definitions)? {
+            Step::Done => return Ok(true),
+            Step::Again => {}
+            Step::Ask { oid, xid } => self.ask_for_table(oid, xid),
+        }
+        Ok(false)
+    }
+
+    fn ask_for_table(&mut self, oid: u32, xid: u32) {
+        self.is_asking = true;
+        self.ask(Request::Find { oid, xid });
     }
 
     /// Reads one frame, or a run of rows. Any other event may change a definition, so the engine
     /// must see it before more is decoded.
     fn read_frames(&mut self, definitions: &dyn Definitions) -> Result<()> {
+        if !self.read_ahead(definitions)? {
+            return Ok(());
+        }
         while let Some(frame) = self.frames.pop_front() {
             match self.interpreter.read(&frame, definitions)? {
                 Step::Done if self.interpreter.is_gathering_rows() => continue,
@@ -163,8 +209,7 @@ impl WalStream {
                 Step::Again => self.frames.push_front(frame),
                 Step::Ask { oid, xid } => {
                     self.frames.push_front(frame);
-                    self.is_asking = true;
-                    self.ask(Request::Find { oid, xid });
+                    self.ask_for_table(oid, xid);
                 }
             }
             break;
@@ -180,10 +225,10 @@ impl WalStream {
         if self.polls.has_changed().unwrap_or_default() {
             self.take_poll(definitions);
         }
-        if self.frames.is_empty()
+        if (self.frames.is_empty() || self.is_short)
             && let Ok(batch) = self.batches.try_recv()
         {
-            self.frames = batch?.into();
+            self.take_batch(batch?);
         }
         Ok(())
     }

@@ -101,6 +101,26 @@ pub fn parse(frame: &[u8]) -> Option<Frame<'_>> {
     }
 }
 
+/// The frames that say how a transaction is to be read.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    Begin,
+    Commit,
+    Outline,
+    Other,
+}
+
+/// Costs next to nothing, unlike [`parse`].
+pub fn kind(frame: &[u8]) -> Kind {
+    const HEADER_BYTES: usize = 25;
+    match (frame.first(), frame.get(HEADER_BYTES)) {
+        (Some(&WAL_DATA), Some(&BEGIN)) => Kind::Begin,
+        (Some(&WAL_DATA), Some(&COMMIT)) => Kind::Commit,
+        (Some(&WAL_DATA), Some(&RELATION)) => Kind::Outline,
+        _ => Kind::Other,
+    }
+}
+
 /// A message as the server's SQL functions give it, outside any frame.
 pub fn parse_message(bytes: &[u8]) -> Option<Frame<'_>> {
     Input(bytes).message(0)

@@ -52,12 +52,16 @@ impl KnownTable {
         })
     }
 
-    /// What the engine is to make of the table's becoming `next`.
-    pub fn change_to(&self, next: &Self) -> SchemaChange {
+    /// What the engine is to make of the table's becoming `next`. `is_in_log` if a marker says so.
+    pub fn change_to(&self, next: &Self, is_in_log: bool) -> SchemaChange {
         let name = next.name.clone();
         let def = next.def.clone();
         match drift::between(&self.relation, &next.relation) {
-            Drift::Quiet => SchemaChange::Restate { name, def },
+            Drift::Quiet => SchemaChange::Restate {
+                name,
+                def,
+                is_in_log,
+            },
             Drift::Altered(effects) => SchemaChange::Alter {
                 name,
                 def,
@@ -157,14 +161,14 @@ impl Register {
             }
             if let Some(namesake) = marker.named(name) {
                 if *namesake != table.relation {
-                    changes.push(table.change_to(&as_marked(namesake)));
+                    changes.push(table.change_to(&as_marked(namesake), true));
                 }
             } else if let Some(itself) = marker.with_oid(table.relation.oid)
                 && self.was_renamed(itself, marker, definitions)
             {
                 renames.push((name.clone(), itself.name.clone()));
                 if definitions.captures(&itself.name) {
-                    changes.push(table.change_to(&as_marked(itself)));
+                    changes.push(table.change_to(&as_marked(itself), true));
                 }
             } else {
                 changes.push(SchemaChange::Drop(name.clone()));

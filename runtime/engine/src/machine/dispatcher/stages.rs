@@ -76,8 +76,6 @@ struct Profile {
     /// The key, if values with different bytes can be equal in it.
     loose_key: Option<Unique>,
     other_uniques: Vec<Unique>,
-    /// A row that arrives twice is only repeated.
-    may_repeat_rows: bool,
 }
 
 struct Unique {
@@ -147,8 +145,7 @@ impl Marks {
         let mut least = self.after(Fact::Barrier.of(profile.group));
         if cascades {
             least = after_all;
-        } else if target.cascade_group.is_some() && !change.cascades {
-            // The source did not check that the row has a parent.
+        } else if must_follow_cascades(target, change) {
             least = least.max(self.after_in_batch(Fact::Cascade.of(profile.group)));
         }
         let stage = if target.key.is_empty() {
@@ -210,18 +207,26 @@ impl Marks {
             least = least.max(self.after(token));
         }
         if let Some(token) = new_row {
-            least = least.max(self.after_vacancy(profile, token));
+            least = least.max(self.after_vacancy(profile, target, token));
         }
-        if let (Some(key), Some(row)) = (&profile.loose_key, arrival) {
+        // Rows of different origins may have had the key, so no coming or going is merged away.
+        if target.guards_keys {
+            for token in old_row
+                .filter(|_| departure.is_some())
+                .into_iter()
+                .chain(new_row)
+            {
+                least = least.max(self.in_batch(token).map_or(least, StageNumber::next));
+            }
+        }
+        let may_arrive = after.filter(|_| arrival.is_some() || change.may_exist);
+        if let (Some(key), Some(row)) = (&profile.loose_key, may_arrive) {
             least = least.max(self.after_equal_keys(profile, target, key, row));
         }
         for unique in &profile.other_uniques {
             least = least.max(self.after_holder(target, unique, change));
         }
-        // A row that moves in one statement keeps the sink's own columns.
-        let keeps_order =
-            change.partial || target.cascades(change) || (moves && target.second_unique_key);
-        let stage = if keeps_order {
+        let stage = if change.partial || target.cascades(change) {
             least.next_in_order()
         } else {
             least.next_merged()
@@ -242,12 +247,11 @@ impl Marks {
         stage
     }
 
-    /// A row that arrives where the last change left one must not be merged with that: either a
-    /// cascade has taken it, or the sink is to find the two at odds.
-    fn after_vacancy(&self, profile: &Profile, row: Token) -> StageNumber {
+    /// If the last change left a row where this one arrives, a cascade has taken it since.
+    fn after_vacancy(&self, profile: &Profile, target: &Target, row: Token) -> StageNumber {
         let least = self.after(row);
         match self.by_token.get(&row) {
-            Some(mark) if mark.leaves_row && !profile.may_repeat_rows => least
+            Some(mark) if mark.leaves_row && target.cascade_group.is_some() => least
                 .next()
                 .max(self.after_in_batch(Fact::Cascade.of(profile.group))),
             _ => least,
@@ -393,14 +397,21 @@ impl Marks {
     }
 }
 
+/// Either the source did not check that its row has a parent, or the row is found by values that a
+/// cascade may set, and no fault would tell if it were not.
+fn must_follow_cascades(target: &Target, change: &Change) -> bool {
+    let may_miss = target.key.is_empty() && change.before.is_some() && change.may_exist;
+    target.cascade_group.is_some() && (!change.cascades || may_miss)
+}
+
 fn is_barrier(target: &Target, change: &Change, cascades: bool) -> bool {
     if change.is_truncation() {
         return true;
     }
     if cascades {
         let group = target.cascade_group.as_ref();
-        let has_sole_parents = group.is_some_and(|group| group.has_sole_parents);
-        if change.after.is_some() || !has_sole_parents || target.key.is_empty() {
+        let may_be_overtaken = group.is_some_and(|group| group.may_be_overtaken);
+        if change.after.is_some() || !may_be_overtaken || target.key.is_empty() {
             return true;
         }
     }
@@ -430,7 +441,6 @@ impl Profile {
             group: target.cascade_group.as_ref().map_or(table, |_| target.seed),
             loose_key: loose_key.and_then(|index| Unique::new(target, index)),
             other_uniques,
-            may_repeat_rows: target.cascade_group.is_none() && !target.guards_keys,
         }
     }
 }

@@ -62,7 +62,7 @@ fn target(table: usize) -> Arc<Target> {
             Vec::new()
         },
         keys: Vec::new(),
-        has_sole_parents: true,
+        may_be_overtaken: true,
     };
     Arc::new(Target {
         seed: 0,
