@@ -37,6 +37,7 @@ use std::{
 };
 
 use tailrace_core::{
+    change::Change,
     fault::{Fault, Result},
     sink::Defect,
     source::Definitions,
@@ -48,7 +49,6 @@ use tailrace_crds::{
     status::{LIST_LIMIT, TableNote},
 };
 
-pub use self::rows::Streamed;
 use crate::{
     scope::{Destination, Scope},
     state::{
@@ -72,6 +72,12 @@ pub struct Planner {
     redefined: BTreeSet<TableName>,
     /// The bytes of paused rows in memory, or a little more.
     buffered_bytes: usize,
+}
+
+/// Changes that go straight to the lanes.
+pub struct Streamed {
+    pub target: Arc<Target>,
+    pub changes: Vec<Change>,
 }
 
 /// An edit to the spec, with the source's tables as of then or later.

@@ -12,7 +12,7 @@ use tailrace_core::{
 };
 use tailrace_transform::LEFT_OUT;
 
-use super::{Asker, Planner};
+use super::{Asker, Planner, Streamed};
 use crate::{
     coverage::{Rare, reached},
     state::{
@@ -22,12 +22,6 @@ use crate::{
     },
     stored,
 };
-
-/// Changes that go straight to the lanes.
-pub struct Streamed {
-    pub target: Arc<Target>,
-    pub changes: Vec<Change>,
-}
 
 impl Planner {
     /// Takes some changes to one table. Returns them, as the sink is to have them, if the table is

@@ -15,7 +15,7 @@ use tailrace_core::{
     target::Target,
 };
 
-use super::{Stand, address::Address};
+use super::{address::Address, stand::Stand};
 use crate::{
     limits::Limits,
     machine::messages::Action,

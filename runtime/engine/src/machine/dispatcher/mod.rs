@@ -15,11 +15,9 @@ mod ordered;
 mod stages;
 #[cfg(test)]
 mod stages_tests;
+mod stand;
 
-use std::{
-    ops::{Range, RangeInclusive},
-    sync::Arc,
-};
+use std::{ops::RangeInclusive, sync::Arc};
 
 use tailrace_core::{
     change::Change,
@@ -31,13 +29,12 @@ use tailrace_core::{
 };
 use tokio::time::Instant;
 
-use self::{key_groups::KeyGroups, ordered::OrderedBatches};
+use self::{key_groups::KeyGroups, ordered::OrderedBatches, stand::Stand};
 use super::{messages::Action, recorded::Recorded};
 use crate::{
     coverage::{Rare, reached},
-    ledger::{Inherited, LaneEntry, Origin},
+    ledger::{Inherited, Origin},
     limits::Limits,
-    stored,
 };
 
 /// The coordinator's end of all the lanes.
@@ -66,29 +63,6 @@ pub struct Layout {
     pub lanes: usize,
     pub key_groups: u32,
     pub is_ordered: bool,
-}
-
-/// Where the reader stands: at the end of its last whole transaction.
-pub struct Stand<'a> {
-    position: &'a Position,
-    sent_batches: &'a Intervals,
-    time_ms: Option<i64>,
-    /// Only a store of keys uses it, for its versions.
-    era: Era,
-    now: Instant,
-    /// Asked only for an ordered batch.
-    progress: &'a mut dyn FnMut() -> Option<Progress>,
-}
-
-impl Stand<'_> {
-    fn entry(&self, groups: Range<u32>, commit_point: u64) -> Result<String> {
-        stored::entry::encode_lane(&LaneEntry {
-            groups,
-            commit_point,
-            position: self.position.clone(),
-            batches: self.sent_batches.clone(),
-        })
-    }
 }
 
 /// The commit points that a checkpoint waits for: an ordered batch, or one of each lane.
