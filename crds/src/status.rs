@@ -92,7 +92,8 @@ pub struct Progress {
 pub struct WorkerShare {
     /// The worker's pod.
     pub name: String,
-    /// The key groups that it writes, as first-last; empty if it has none.
+    /// The key groups that it writes, as first-last; empty if it has none. Where batches commit in
+    /// order, every worker with a lane writes them all.
     pub key_groups: String,
 }
 

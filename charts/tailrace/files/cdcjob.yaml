@@ -2589,7 +2589,9 @@ spec:
                       description: One worker, with the key groups that it writes.
                       properties:
                         keyGroups:
-                          description: The key groups that it writes, as first-last; empty if it has none.
+                          description: |-
+                            The key groups that it writes, as first-last; empty if it has none. Where batches commit in
+                            order, every worker with a lane writes them all.
                           type: string
                         name:
                           description: The worker's pod.

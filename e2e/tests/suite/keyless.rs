@@ -1,6 +1,7 @@
 //! Many changes to a table with no key take a few passes over it, not one each.
 
 use anyhow::{Result, ensure};
+use serde_json::json;
 use tailrace_e2e::{
     database::Database,
     eventually,
@@ -22,7 +23,61 @@ const CHANGES: [&str; 3] = [
 ];
 
 pub fn add(suite: &mut Suite) {
-    tests!(suite: mysql_rows_of_every_type, postgres_rows_of_every_type);
+    tests!(suite:
+        mysql_rows_of_every_type,
+        postgres_rows_of_every_type,
+        updates_that_the_sink_already_has_add_no_rows,
+        the_sinks_own_columns_stay_with_their_rows,
+    );
+}
+
+const TEN_ROWS: &str = "CREATE TABLE k (n INT); INSERT INTO k VALUES (0), (1), (2), (3), (4), (5), \
+                        (6), (7), (8), (9)";
+
+/// The sink was loaded from a dump that was taken after the job's start position.
+fn updates_that_the_sink_already_has_add_no_rows(lab: &Lab) -> Result<()> {
+    for sink in ["sink", "pg-sink-18"] {
+        let (source, sink) = (lab.server("8.4")?, lab.database(sink)?);
+        let job = lab.job(&*source, &*sink, TEN_ROWS)?;
+        let start =
+            json!({"mode": "Position", "position": source.value("SELECT @@gtid_executed")?});
+        let mut job = job.with(json!({
+            "source": {"startup": start},
+            "sink": {"existingRows": "Keep"},
+        }));
+        job.start()?;
+        job.settle()?;
+        job.terminate()?;
+        sink.within(
+            &job.target,
+            "INSERT INTO k VALUES (10), (11), (12), (13), (14), (5), (6)",
+        )?;
+        job.write("UPDATE k SET n = n + 10 WHERE n < 7; INSERT INTO k VALUES (99)")?;
+        job.start()?;
+        let rows = format!("SELECT n FROM {}.k ORDER BY n", job.target);
+        job.until_sink_has(&rows, "10 11 12 13 14 15 16 99")?;
+    }
+    Ok(())
+}
+
+fn the_sinks_own_columns_stay_with_their_rows(lab: &Lab) -> Result<()> {
+    for sink in ["sink", "pg-sink-18"] {
+        let (source, sink) = (lab.database("8.4")?, lab.database(sink)?);
+        let mut job = lab.job(&*source, &*sink, &format!("{TEN_ROWS}, (0)"))?;
+        job.start()?;
+        job.mirror()?;
+        job.settle()?;
+        job.terminate()?;
+        sink.within(
+            &job.target,
+            "ALTER TABLE k ADD own INT; UPDATE k SET own = n",
+        )?;
+        job.write("DELETE FROM k WHERE n < 5 ORDER BY n DESC LIMIT 5; UPDATE k SET n = -n")?;
+        job.start()?;
+        let rows = format!("SELECT n, own FROM {}.k ORDER BY own", job.target);
+        job.until_sink_has(&rows, "0,0 -5,5 -6,6 -7,7 -8,8 -9,9")?;
+    }
+    Ok(())
 }
 
 fn mysql_rows_of_every_type(lab: &Lab) -> Result<()> {
@@ -53,7 +108,8 @@ fn mysql_rows_of_every_type(lab: &Lab) -> Result<()> {
         Ok(status[0][1].parse()?)
     };
     let one_of_two_alike = "DELETE FROM k WHERE v = 'A' ORDER BY MD5(RAND(1)) LIMIT 200";
-    for change in CHANGES.into_iter().chain([one_of_two_alike]) {
+    let minimal = "SET binlog_row_image = MINIMAL; UPDATE k SET d = 2 WHERE n % 4 = 0";
+    for change in CHANGES.into_iter().chain([one_of_two_alike, minimal]) {
         let before = rows_read()?;
         pair.run(change)?;
         let position = pair.source.value("SELECT @@gtid_executed")?;
@@ -98,7 +154,7 @@ fn postgres_rows_of_every_type(lab: &Lab) -> Result<()> {
     );
     let before: u32 = sink.rows(&statistics)?[0][1].parse()?;
     let end = source.value("SELECT pg_current_wal_lsn()")?;
-    job.spec["source"]["stop"] = serde_json::json!({"position": end});
+    job.spec["source"]["stop"] = json!({"position": end});
     job.says("run", 0, &["the job is complete"])?;
     // A session's counts show once it has ended.
     let after: u32 = eventually("the job's statistics", || {

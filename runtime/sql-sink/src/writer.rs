@@ -261,11 +261,14 @@ impl<S: Statements> TableWriter<S> {
         // A row could not stand beside its earlier self.
         let has_unique_values = target.second_unique_key || table.has_opaque_keys;
         let is_update = |change: &Change| change.before.is_some() && change.after.is_some();
-        let loses_own_columns = |change: &Change| table.has_own_columns && is_update(change);
+        // An update whose row is missing must add none. A staged one can fail instead.
+        let may_miss = |change: &Change| change.may_exist && order == Order::OfLog;
+        let must_stay_update =
+            |change: &Change| is_update(change) && (table.has_own_columns || may_miss(change));
         let steps = if has_unique_values {
             vec![Step::InOrder(changes)]
         } else {
-            keyless::plan(changes, |change| !loses_own_columns(change))
+            keyless::plan(changes, |change| !must_stay_update(change))
         };
         for step in steps {
             match step {
@@ -279,6 +282,7 @@ impl<S: Statements> TableWriter<S> {
                         self.statements.insert(target, &added, OnConflict::Fail)?;
                     }
                     if !removed.is_empty() {
+                        let may_be_missing = may_be_missing && order == Order::OfLog;
                         self.statements
                             .delete_alike(target, &removed, may_be_missing)
                             .await?;

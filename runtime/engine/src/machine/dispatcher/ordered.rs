@@ -24,7 +24,7 @@ use tailrace_core::{
 };
 use tokio::time::Instant;
 
-use super::{Stand, address::Address, stages::Stager};
+use super::{address::Address, stages::Stager, stand::Stand};
 use crate::{
     coverage::{Rare, reached},
     limits::Limits,
@@ -146,7 +146,11 @@ impl OrderedBatches {
     }
 
     /// `time_ms` is that of its transaction, or `None` if it was paused.
-    pub fn push(&mut self, target: &Arc<Target>, change: Change, time_ms: Option<i64>) {
+    pub fn push(&mut self, target: &Arc<Target>, mut change: Change, time_ms: Option<i64>) {
+        // Only whole rows can be looked for together.
+        if change.partial && target.key.is_empty() {
+            change.complete();
+        }
         let open = &mut self.open;
         open.oldest_ms = open.oldest_ms.or(time_ms);
         open.has_paused_rows |= time_ms.is_none();
