@@ -28,6 +28,7 @@ pub fn add(suite: &mut Suite) {
         postgres_rows_of_every_type,
         updates_that_the_sink_already_has_add_no_rows,
         the_sinks_own_columns_stay_with_their_rows,
+        a_generated_value_that_the_log_leaves_out_stays,
     );
 }
 
@@ -78,6 +79,23 @@ fn the_sinks_own_columns_stay_with_their_rows(lab: &Lab) -> Result<()> {
         job.until_sink_has(&rows, "0,0 -5,5 -6,6 -7,7 -8,8 -9,9")?;
     }
     Ok(())
+}
+
+/// The sink stores the column as a plain one.
+fn a_generated_value_that_the_log_leaves_out_stays(lab: &Lab) -> Result<()> {
+    let (source, sink) = (lab.database("8.4")?, lab.database("sink")?);
+    let table = "CREATE TABLE k (n INT, twice INT AS (2 * n) STORED, v INT);
+                 INSERT INTO k (n) VALUES (1), (2), (3), (4), (5)";
+    let mut job = lab.job(&*source, &*sink, table)?;
+    job.start()?;
+    job.mirror()?;
+    job.settle()?;
+    job.terminate()?;
+    sink.within(&job.target, "ALTER TABLE k MODIFY twice INT")?;
+    job.write("SET binlog_row_image = MINIMAL; UPDATE k SET v = 0; SET binlog_row_image = FULL")?;
+    job.start()?;
+    let rows = format!("SELECT twice, v FROM {}.k ORDER BY n", job.target);
+    job.until_sink_has(&rows, "2,0 4,0 6,0 8,0 10,0")
 }
 
 fn mysql_rows_of_every_type(lab: &Lab) -> Result<()> {

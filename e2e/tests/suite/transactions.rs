@@ -57,9 +57,11 @@ pub fn add(suite: &mut Suite) {
         text_keys_unique_keys_and_cascades_are_written_on_several_connections,
         values_trade_places_under_partial_and_expression_indexes,
         a_column_that_postgres_adds_tears_no_transaction,
+        a_shards_rows_outlast_a_replay_that_explains_its_sibling_otherwise,
         a_row_that_enters_a_filter_under_a_new_key_arrives,
         a_row_that_moves_between_shards_is_not_merged_away,
         a_null_that_cascades_onward_is_not_overtaken,
+        a_child_that_changes_its_key_keeps_the_sinks_own_columns,
         a_commit_that_the_sink_lost_is_written_again,
     );
 }
@@ -394,7 +396,10 @@ fn a_column_that_postgres_adds_tears_no_transaction(lab: &Lab) -> Result<()> {
     job.settle()?;
     job.terminate()?;
     job.write("ALTER TABLE b ADD n INT")?;
-    job.write("INSERT INTO a VALUES (1); INSERT INTO b VALUES (1, 1)")?;
+    job.write(
+        "TRUNCATE a; INSERT INTO a VALUES (1); SELECT pg_logical_emit_message(true, 'other', '');
+         INSERT INTO b VALUES (1, 1)",
+    )?;
     job.start_with(&[("TAILRACE_CRASH_AT", "control-recorded")])?;
     ensure!(job.wait()? == 137, "{}", job.log());
     let early = sink.rows(&format!("SELECT id FROM {}.a", job.target))?;
@@ -402,6 +407,30 @@ fn a_column_that_postgres_adds_tears_no_transaction(lab: &Lab) -> Result<()> {
     job.start()?;
     job.mirror()?;
     job.ensure_no_snapshot_repeated()
+}
+
+/// The first run pauses both shards at the new column. It crashes before a checkpoint has that, and
+/// the replay finds the altered shard gone.
+fn a_shards_rows_outlast_a_replay_that_explains_its_sibling_otherwise(lab: &Lab) -> Result<()> {
+    let (source, sink) = (lab.database("pg-18")?, lab.database("pg-sink-18")?);
+    let tables = "CREATE TABLE a (id INT PRIMARY KEY); CREATE TABLE b (id INT PRIMARY KEY)";
+    let job = lab.job(&*source, &*sink, tables)?;
+    let route = json!({"match": [format!("{}.*", job.schema)], "table": "merged", "shared": true});
+    let mut job = job.with(json!({"routes": [route]}));
+    job.start()?;
+    job.settle()?;
+    job.terminate()?;
+    job.write(
+        "INSERT INTO b VALUES (1); ALTER TABLE a ADD n INT; INSERT INTO a VALUES (2, 2);
+         INSERT INTO b VALUES (3)",
+    )?;
+    job.start_with(&[("TAILRACE_CRASH_AT", "steps-queued")])?;
+    ensure!(job.wait()? == 137, "{}", job.log());
+    let rows = format!("SELECT id FROM {}.merged ORDER BY id", job.target);
+    ensure!(sink.rows(&rows)?.concat() == ["1"], "nothing is replayed");
+    job.write("DROP TABLE a")?;
+    job.start()?;
+    job.until_sink_has(&rows, "1 3")
 }
 
 /// Runs the changes as a backlog, and so in one batch.
@@ -445,6 +474,24 @@ fn a_null_that_cascades_onward_is_not_overtaken(lab: &Lab) -> Result<()> {
     let mut job = lab.job(&*source, &*sink, tables)?;
     in_one_batch(&mut job, "DELETE FROM a; UPDATE b SET n = 1")?;
     job.mirror()
+}
+
+fn a_child_that_changes_its_key_keeps_the_sinks_own_columns(lab: &Lab) -> Result<()> {
+    let (source, sink) = (lab.database("8.4")?, lab.database("sink")?);
+    let tables = "CREATE TABLE a (id INT PRIMARY KEY);
+        CREATE TABLE b (id INT PRIMARY KEY, a INT, FOREIGN KEY (a) REFERENCES a (id) ON DELETE CASCADE);
+        INSERT INTO a VALUES (1); INSERT INTO b VALUES (1, 1)";
+    let mut job = lab.job(&*source, &*sink, tables)?;
+    job.start()?;
+    job.mirror()?;
+    job.settle()?;
+    job.terminate()?;
+    sink.within(
+        &job.target,
+        "ALTER TABLE b ADD own INT; UPDATE b SET own = 7",
+    )?;
+    in_one_batch(&mut job, "UPDATE b SET id = 2")?;
+    job.until_sink_has(&format!("SELECT * FROM {}.b", job.target), "2,1,7")
 }
 
 /// The test undoes the commit by hand, and leaves the job's connections open, as a proxy would.

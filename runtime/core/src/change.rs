@@ -2,10 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{
-    row::{Row, Value},
-    stamp::Stamp,
-};
+use super::{row::Row, stamp::Stamp};
 
 /// An insert, an update or a delete of one row. With neither image, it is a truncation.
 #[derive(Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
@@ -75,21 +72,6 @@ impl Change {
             of_insert.twin.clone_from(&delete.before);
         }
         [delete, insert]
-    }
-
-    /// Makes a partial update whole, if its earlier image has all that its later one leaves out.
-    pub fn complete(&mut self) {
-        let (Some(before), Some(after)) = (&self.before, &self.after) else {
-            return;
-        };
-        let values = before.values().zip(after.values());
-        let whole: Row = values
-            .map(|(old, new)| if new == Value::Absent { old } else { new })
-            .collect();
-        if before.values().chain(whole.values()).all(Value::is_whole) {
-            self.after = Some(whole);
-            self.partial = false;
-        }
     }
 
     /// Whether it is an update that gives one of the columns another value.

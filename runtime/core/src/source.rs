@@ -187,6 +187,11 @@ pub trait Definitions {
     fn wants_whole_transactions(&self) -> bool {
         false
     }
+
+    /// Whether the tables go to the same place, so that a change to one pauses the other too.
+    fn share_a_target(&self, one: &TableName, other: &TableName) -> bool {
+        one == other
+    }
 }
 
 /// A source's log of changes, such as a binlog, a WAL or an oplog, read from some position on.

@@ -15,6 +15,8 @@ use tailrace_core::{
 pub struct Table {
     /// The target in the sink's dialect, under the same id. Statements are given this one.
     pub target: Arc<Target>,
+    /// For each of the target's columns. The sink may lack one, or generate it.
+    pub is_written: Vec<bool>,
     /// The table has columns that the source lacks, whose values go with any row that is deleted.
     pub has_own_columns: bool,
     /// It has constraints between rows that no definition shows, such as a partial unique index.

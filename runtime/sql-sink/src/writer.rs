@@ -64,7 +64,11 @@ impl<S: Statements> Writer for TableWriter<S> {
     async fn write_stages(&mut self, mut stages: Vec<Stage>, end: End) -> Result<()> {
         for Stage::Merged(changes) | Stage::InOrder(changes) in &mut stages {
             self.adapt_to_sink(changes).await?;
-            self.require_mergeable(changes)?;
+        }
+        for stage in &stages {
+            if let Stage::Merged(changes) = stage {
+                self.require_mergeable(changes)?;
+            }
         }
         self.begin().await?;
         for stage in stages {
@@ -222,9 +226,9 @@ impl<S: Statements> TableWriter<S> {
     /// Where a table with own columns keeps its order, a row that changes its key keeps those too.
     fn require_mergeable(&self, changes: &Changes) -> Result<()> {
         for (target, change) in changes {
-            if target.second_unique_key
-                && self.tables[&target.id].table.has_own_columns
+            if self.tables[&target.id].table.has_own_columns
                 && change.alters(&target.key)
+                && self.must_keep_order(target, change)
             {
                 let message = format!("a row of {} has changed its key", target.name);
                 return Err(Fault::new(Remedy::Rejected, Reason::SinkError, message));
@@ -263,8 +267,15 @@ impl<S: Statements> TableWriter<S> {
         let is_update = |change: &Change| change.before.is_some() && change.after.is_some();
         // An update whose row is missing must add none. A staged one can fail instead.
         let may_miss = |change: &Change| change.may_exist && order == Order::OfLog;
+        // A row that is written anew loses what its image does not show.
+        let loses_values = |change: &Change| {
+            let values = change.after.iter().flat_map(Row::values);
+            let mut columns = values.zip(&table.is_written);
+            table.has_own_columns
+                || columns.any(|(value, &is_written)| is_written && !value.is_whole())
+        };
         let must_stay_update =
-            |change: &Change| is_update(change) && (table.has_own_columns || may_miss(change));
+            |change: &Change| is_update(change) && (loses_values(change) || may_miss(change));
         let steps = if has_unique_values {
             vec![Step::InOrder(changes)]
         } else {

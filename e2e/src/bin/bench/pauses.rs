@@ -1,8 +1,8 @@
 //! Measures the longest pause in the sink's commits while a job on a real cluster is rescaled or
 //! loses a pod.
 //!
-//! Every 20 ms one transaction updates rows in all key groups. The pause is the longest time for
-//! which the least advanced of those rows did not move in the sink, so one stuck lane counts.
+//! Every 20 ms one transaction updates rows all over a table. The pause is the longest time for
+//! which the least advanced of those rows did not move in the sink.
 
 use std::{
     sync::atomic::{AtomicBool, Ordering},

@@ -66,6 +66,9 @@ impl CheckpointWriter {
         if has_branches {
             crash_point("branches-prepared");
         }
+        if state.tables.queue().heads().next().is_some() {
+            crash_point("steps-queued");
+        }
         let recorded = Recorded::new(header.clone(), &state);
         status.merge_into(&mut report);
         self.series.report = report;

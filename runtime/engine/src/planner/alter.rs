@@ -192,7 +192,7 @@ impl Planner {
     }
 
     /// The tables that go to this target, with their cascade groups.
-    fn shards_past_snapshot(&mut self, target: &TableName) -> BTreeSet<TableName> {
+    pub(super) fn shards_past_snapshot(&mut self, target: &TableName) -> BTreeSet<TableName> {
         let shards: Vec<_> = self.state.tables.sources_of(target).cloned().collect();
         let mut tables = BTreeSet::new();
         for shard in &shards {

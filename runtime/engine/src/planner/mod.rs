@@ -342,4 +342,8 @@ impl Definitions for Planner {
     fn wants_whole_transactions(&self) -> bool {
         self.scope.sink.takes_ordered_batches
     }
+
+    fn share_a_target(&self, one: &TableName, other: &TableName) -> bool {
+        self.scope.target_name(one) == self.scope.target_name(other)
+    }
 }

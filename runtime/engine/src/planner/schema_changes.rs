@@ -41,7 +41,8 @@ impl Planner {
                 statement,
                 effects,
             } => {
-                self.alter(id, name, def, statement, &effects)?;
+                self.alter(id, name.clone(), def, statement, &effects)?;
+                self.pause_shards(&name);
             }
             SchemaChange::Rename(renames) => self.rename(id, renames),
             SchemaChange::Truncate(name) => return self.truncate(id, name, txn),
@@ -51,7 +52,12 @@ impl Planner {
                 name,
                 def,
                 is_in_log,
-            } => self.restate(&name, def, is_in_log),
+            } => {
+                self.restate(&name, def, is_in_log);
+                if !is_in_log {
+                    self.pause_shards(&name);
+                }
+            }
             SchemaChange::SchemaDefault {
                 schema,
                 collation: Some(collation),
@@ -76,6 +82,7 @@ impl Planner {
                     &name,
                     "it changed in a way that cannot be repeated in the sink",
                 );
+                self.pause_shards(&name);
             }
             SchemaChange::Untraceable => {
                 let names: Vec<_> = self.state.tables.all().keys().cloned().collect();
@@ -242,6 +249,20 @@ impl Planner {
         self.state.tables.update(name, |table| table.define(def));
         if !is_in_log || !self.state.sink.is_ordered {
             self.push_pause(name);
+        }
+    }
+
+    /// An ALTER may pause all the tables that share a target. A source that asks its catalogs may
+    /// explain the same row otherwise on a replay, so every explanation pauses them.
+    fn pause_shards(&mut self, name: &TableName) {
+        // The ledger that a replay may meet is then the release's, which did not.
+        let is_leaving_key_groups =
+            self.scope.sink.takes_ordered_batches && !self.state.sink.is_ordered;
+        if is_leaving_key_groups || !self.scope.is_shared(name) {
+            return;
+        }
+        for shard in self.shards_past_snapshot(&self.scope.target_name(name)) {
+            self.open_pause(&shard);
         }
     }
 

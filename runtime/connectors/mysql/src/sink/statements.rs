@@ -83,10 +83,12 @@ impl Statements for MySqlStatements {
         };
         let sink = self.session.definition_for(&target).await?;
         let shape = Shape::new(&target, &sink)?;
+        let is_written = shape.columns.iter().map(Option::is_some).collect();
         let has_own_columns = shape.has_own_columns;
         self.shapes.0.insert(target.id, shape);
         Ok(Table {
             target,
+            is_written,
             has_own_columns,
             has_opaque_keys: false,
         })

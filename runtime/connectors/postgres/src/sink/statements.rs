@@ -74,11 +74,13 @@ impl Statements for PostgresStatements {
             fidelity::require_inert(connection, &target.name).await?;
         }
         connection.run(SETTINGS).await?;
+        let is_written = shape.columns.iter().map(Option::is_some).collect();
         let has_own_columns = shape.has_extras;
         let has_opaque_keys = shape.relation.indexes.iter().any(Index::is_opaque_key);
         self.shapes.insert(target.id, shape);
         Ok(Table {
             target: target.clone(),
+            is_written,
             has_own_columns,
             has_opaque_keys,
         })

@@ -2,13 +2,13 @@
 //!
 //! The WAL has no DDL, so a change to a table shows in one of two ways. A row may not fit the
 //! definition: that is a fact of the WAL, so a replay stops at the same row. The catalogs are then
-//! asked what happened, and their answer may differ on a replay, but every answer keeps the table's
-//! later rows from the lanes until a checkpoint has recorded it, or else has the table snapshotted
-//! again. All other changes are found by the watcher, and count where its DDL marker stands in the
-//! WAL.
+//! asked what happened, and their answer may differ on a replay, but every answer keeps the later
+//! rows of the table, and of those that share its target, from the lanes until a checkpoint has
+//! recorded it, or else has the table snapshotted again. All other changes are found by the watcher,
+//! and count where its DDL marker stands in the WAL.
 
 use std::{
-    collections::{BTreeMap, HashMap, VecDeque},
+    collections::{BTreeMap, BTreeSet, HashMap, VecDeque},
     sync::Arc,
 };
 
@@ -134,9 +134,10 @@ impl Interpreter {
     }
 
     /// Takes the frames of a transaction that has yet to begin. If a table has changed before any of
-    /// its rows there, that is reported in a transaction of its own, just before. The table's rows
-    /// are paused from the same one on either way, but the reader can then wait for the sink's DDL
-    /// with no part of the transaction sent. `Done` if there is no such table left.
+    /// its target's rows there, that is reported in a transaction of its own, just before. Rows are
+    /// paused from the same one on either way, so a replay need not read ahead as the first run did.
+    /// But the reader can then wait for the sink's DDL with no part of the transaction sent. `Done`
+    /// if there is no such table left.
     pub fn read_ahead<'a>(
         &mut self,
         mut frames: impl Iterator<Item = &'a [u8]>,
@@ -150,7 +151,7 @@ impl Interpreter {
         else {
             return Ok(Step::Done);
         };
-        let Some((oid, outline)) = self.first_changed_part(frames) else {
+        let Some((oid, outline)) = self.first_changed_part(frames, definitions) else {
             return Ok(Step::Done);
         };
         // If one answer did not make it fit, another will not.
@@ -173,32 +174,45 @@ impl Interpreter {
     fn first_changed_part<'a>(
         &self,
         frames: impl Iterator<Item = &'a [u8]>,
+        definitions: &dyn Definitions,
     ) -> Option<(u32, Outline)> {
-        let mut written: Vec<&TableName> = Vec::new();
+        let mut written_parts = BTreeSet::new();
         for frame in frames {
             match pgoutput::parse(frame)? {
                 Frame::Outline(oid, outline) => {
                     if let Some(table) = self.register.table_with_part(oid)
                         && Plan::new(table, oid, &outline).is_none()
                     {
-                        return Some((oid, outline)).filter(|_| !written.contains(&&table.name));
+                        let mut parts = written_parts.iter();
+                        let has_earlier_rows = parts
+                            .any(|&part| self.may_share_a_target(part, &table.name, definitions));
+                        return (!has_earlier_rows).then_some((oid, outline));
                     }
                 }
-                // A part that is not known may be a new one of any table.
                 Frame::Row(row) => {
-                    let name = &self.register.table_with_part(row.oid)?.name;
-                    if !written.contains(&name) {
-                        written.push(name);
-                    }
+                    written_parts.insert(row.oid);
                 }
-                Frame::Keepalive(_) | Frame::Ignored => {}
-                Frame::Begin { .. }
-                | Frame::Commit { .. }
-                | Frame::Truncate(_)
-                | Frame::Message { .. } => return None,
+                Frame::Truncate(oids) => written_parts.extend(oids),
+                Frame::Message { prefix, .. } if prefix == self.label.as_bytes() => return None,
+                Frame::Message { .. } | Frame::Keepalive(_) | Frame::Ignored => {}
+                Frame::Begin { .. } | Frame::Commit { .. } => return None,
             }
         }
         None
+    }
+
+    fn may_share_a_target(
+        &self,
+        part: u32,
+        name: &TableName,
+        definitions: &dyn Definitions,
+    ) -> bool {
+        let shares = |table: &Arc<KnownTable>| definitions.share_a_target(&table.name, name);
+        match self.register.table_with_part(part) {
+            Some(table) => shares(table),
+            // It may be a new partition.
+            None => self.register.partitioned().any(shares),
+        }
     }
 
     pub fn has_event(&self) -> bool {
@@ -258,6 +272,8 @@ impl Interpreter {
             return Err(self.unreadable());
         }
         self.xid = Some(xid);
+        // It was as of an earlier transaction.
+        self.answer = None;
         self.trail.pass(commit, unix_micros);
         self.stamped = None;
         if definitions.wants_stamps() {

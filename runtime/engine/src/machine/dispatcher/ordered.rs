@@ -146,11 +146,7 @@ impl OrderedBatches {
     }
 
     /// `time_ms` is that of its transaction, or `None` if it was paused.
-    pub fn push(&mut self, target: &Arc<Target>, mut change: Change, time_ms: Option<i64>) {
-        // Only whole rows can be looked for together.
-        if change.partial && target.key.is_empty() {
-            change.complete();
-        }
+    pub fn push(&mut self, target: &Arc<Target>, change: Change, time_ms: Option<i64>) {
         let open = &mut self.open;
         open.oldest_ms = open.oldest_ms.or(time_ms);
         open.has_paused_rows |= time_ms.is_none();
