@@ -6,6 +6,7 @@
 use std::io::Write;
 
 use tailrace_core::{
+    charset::is_utf8,
     json,
     json::{Edit, Json, Leg},
     row::Value,
@@ -90,9 +91,13 @@ pub fn integer(out: &mut Vec<u8>, number: i128) {
     }
 }
 
-pub fn quoted(out: &mut Vec<u8>, charset: &str, mut bytes: &[u8]) {
+pub fn quoted(out: &mut Vec<u8>, charset: &str, bytes: &[u8]) {
     out.push(b'_');
     put(out, charset);
+    escaped(out, bytes);
+}
+
+fn escaped(out: &mut Vec<u8>, mut bytes: &[u8]) {
     out.push(b'\'');
     while let Some(at) = memchr::memchr2(b'\\', b'\'', bytes) {
         out.extend_from_slice(&bytes[..at]);
@@ -163,6 +168,25 @@ pub fn literal(
         (Value::Absent | Value::Float(_), _) => return Err(Unfit),
     }
     Ok(())
+}
+
+/// As [`literal`], for a value that is only stored. ASCII needs no introducer, since the connection
+/// is in UTF-8, and the server would look each one up by its name.
+pub fn stored_literal(
+    out: &mut Vec<u8>,
+    column: &Column,
+    value: Value<'_>,
+    by_label: bool,
+) -> Result<(), Unfit> {
+    if let Value::Bytes(text) = value
+        && let DataType::String { .. } | DataType::Blob { .. } = column.data_type
+        && column.collation.as_deref().is_some_and(is_utf8)
+        && text.is_ascii()
+    {
+        escaped(out, text);
+        return Ok(());
+    }
+    literal(out, column, value, by_label)
 }
 
 fn bare(out: &mut Vec<u8>, digits: &[u8]) -> Result<(), Unfit> {

@@ -300,7 +300,7 @@ fn put_values(
 ) -> Result<(), Unfit> {
     out.push(b'(');
     for cell in table.cells(row) {
-        cell.put_literal(out)?;
+        sql::stored_literal(out, cell.column, cell.value, cell.by_label)?;
         out.push(b',');
     }
     put(out, defaults);
