@@ -166,24 +166,28 @@ impl Rig {
         self.sink.run("STOP REPLICA")
     }
 
-    /// Writes out what earlier contestants left in memory, so that the next does not pay for it.
+    /// Writes out what the workload and earlier contestants left in memory, so that the next does
+    /// not pay for it.
     pub fn rest(&self) -> Result<()> {
-        self.sink.run(
-            "SET GLOBAL innodb_max_dirty_pages_pct_lwm = 0, GLOBAL innodb_max_dirty_pages_pct = 0",
-        )?;
-        tailrace_e2e::eventually("the sink to flush", || {
-            let dirty = self
-                .sink
-                .rows("SHOW GLOBAL STATUS LIKE 'Innodb_buffer_pool_pages_dirty'")?;
-            (dirty[0][1].parse::<u32>()? < 100)
-                .then_some(())
-                .context("pages are dirty")
-        })?;
-        self.sink.run(
-            "SET GLOBAL innodb_max_dirty_pages_pct = DEFAULT, GLOBAL \
-             innodb_max_dirty_pages_pct_lwm = DEFAULT",
-        )
+        flush_pages(&self.source)?;
+        flush_pages(&self.sink)
     }
+}
+
+fn flush_pages(server: &MySql) -> Result<()> {
+    server.run(
+        "SET GLOBAL innodb_max_dirty_pages_pct_lwm = 0, GLOBAL innodb_max_dirty_pages_pct = 0",
+    )?;
+    tailrace_e2e::eventually("the server to flush", || {
+        let dirty = server.rows("SHOW GLOBAL STATUS LIKE 'Innodb_buffer_pool_pages_dirty'")?;
+        (dirty[0][1].parse::<u32>()? < 100)
+            .then_some(())
+            .context("pages are dirty")
+    })?;
+    server.run(
+        "SET GLOBAL innodb_max_dirty_pages_pct = DEFAULT, GLOBAL \
+         innodb_max_dirty_pages_pct_lwm = DEFAULT",
+    )
 }
 
 fn checksums(server: &MySql, schema: &str) -> Result<Vec<String>> {

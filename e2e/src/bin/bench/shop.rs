@@ -152,12 +152,18 @@ impl<'a> Contest<'a> {
         Ok(Self { shape, rig, jobs })
     }
 
+    /// In a new binlog file, or the source would search through all earlier backlogs for its start.
+    fn write_backlog(&self, number: u32) -> Result<()> {
+        let (first, last) = (number * TRANSACTIONS + 1, (number + 1) * TRANSACTIONS);
+        self.rig.source.run(&format!(
+            "FLUSH BINARY LOGS; CALL {SCHEMA}.trade({first}, {last})"
+        ))
+    }
+
     /// Each program catches up on one more backlog.
     fn run(&mut self, number: u32) -> Result<()> {
         let rig = self.rig;
-        let (first, last) = (number * TRANSACTIONS + 1, (number + 1) * TRANSACTIONS);
-        rig.source
-            .run(&format!("CALL {SCHEMA}.trade({first}, {last})"))?;
+        self.write_backlog(number)?;
         let count = self.jobs.len();
         for turn in 0..count {
             let (job, usages) = &mut self.jobs[(turn + number as usize) % count];
@@ -183,9 +189,7 @@ impl<'a> Contest<'a> {
             moves.join(", ")
         ))?;
         rig.follow_as_replica(&rig.position()?)?;
-        let (first, last) = (number * TRANSACTIONS + 1, (number + 1) * TRANSACTIONS);
-        rig.source
-            .run(&format!("CALL {SCHEMA}.trade({first}, {last})"))?;
+        self.write_backlog(number)?;
         rig.rest()?;
         let usage = meter::time(|| rig.replicate())?;
         rig.check(SCHEMA)?;
