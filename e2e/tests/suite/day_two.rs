@@ -351,8 +351,8 @@ fn status_and_logs() -> Result<()> {
         "Streaming",
         "Lag:",
         "changes/s",
-        "shop-tailrace-1",
-        "64-127",
+        "shop-tailrace-0   0-127",
+        "shop-tailrace-1   0-127",
         "coordinator",
         "audit",
         "CHECKPOINT",
@@ -387,10 +387,10 @@ fn status_and_logs() -> Result<()> {
 
 fn lag_grows_while_the_sink_is_away(shop: &Shop) -> Result<()> {
     let (coordinator, other) = cluster::roles(&until_streaming("shop", 2)?, 2);
-    ensure!(
-        metric(&other, "tailrace_worker_changes_total")? > 0.0
-            && metric(&other, "tailrace_lag_seconds").is_err()
-    );
+    // A job that has caught up writes through one worker, which may be either.
+    let changes = |pod| metric(pod, "tailrace_worker_changes_total");
+    ensure!(changes(&coordinator)? + changes(&other)? > 0.0);
+    ensure!(metric(&other, "tailrace_lag_seconds").is_err());
     every_documented_metric_is_served(&coordinator)?;
     shop.sink.kill();
     eventually("the lag to show", || {

@@ -93,10 +93,15 @@ fn rejected_row(lab: &Lab, delivery: &str) -> Result<()> {
     job.until_status("the pause", |status| {
         status["progress"]["heldTables"][0]["reason"] == "RejectedRow"
     })?;
+    // An ordered batch has rows of every key group.
+    let second_worker = match delivery {
+        "ExactlyOnce" => "worker-1   0-127",
+        _ => "worker-1   64-127",
+    };
     job.says(
         "status",
         0,
-        &["PAUSED", "RejectedRow", "worker-1", "64-127", "CHECKPOINT"],
+        &["PAUSED", "RejectedRow", second_worker, "CHECKPOINT"],
     )?;
     job.start()?;
     writes.advance(50)?;
