@@ -354,6 +354,20 @@ impl Shop {
     }
 }
 
+/// The pod that writes all ordered batches once the job has caught up. If that is the coordinator,
+/// another takes over first, so that its loss is only a worker's.
+pub fn writer(workers: u32) -> Result<String> {
+    let first = "shop-tailrace-0";
+    if until_streaming("shop", workers)?["coordinator"] == first {
+        kubectl(&format!("delete pod {first}"))?;
+        until_status("shop", "another coordinator", |status| {
+            status["coordinator"].is_string() && status["coordinator"] != first
+        })?;
+        until_streaming("shop", workers)?;
+    }
+    Ok(first.into())
+}
+
 /// The coordinator's pod, and another of the first `workers`.
 pub fn roles(status: &Value, workers: u32) -> (String, String) {
     let coordinator = status["coordinator"]

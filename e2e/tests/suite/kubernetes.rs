@@ -438,7 +438,7 @@ fn kafka() -> Result<()> {
     ensure_unbroken(&broker.records("cdc.store.")?)
 }
 
-/// Waits until the sink has a row that is written now, which takes every lane to be working.
+/// Waits until the sink has rows of every key group that are written now.
 fn flows(shop: &Shop, what: &str) -> Result<()> {
     shop.source.run("UPDATE shop.pulse SET beat = beat + 1")?;
     let sum = "SELECT SUM(beat) FROM shop.pulse";
@@ -463,18 +463,19 @@ fn faults(delivery: &str) -> Result<()> {
         "shop",
         &json!({"workers": 5, "sink": {"delivery": delivery}, "checkpoint": {"interval": "1s"}}),
     )?;
-    let (coordinator, other) = roles(&until_streaming("shop", 5)?, 5);
-    for pod in [other, coordinator] {
+    let writer = cluster::writer(5)?;
+    let (coordinator, _) = roles(&until_streaming("shop", 5)?, 5);
+    for pod in [writer, coordinator] {
         Worker::find(&pod)?.signal(Signal::SIGKILL)?;
         flows(&shop, &format!("after {pod} was killed"))?;
     }
     for freezes_coordinator in [false, true] {
-        let (coordinator, other) = roles(&until_streaming("shop", 5)?, 5);
-        let worker = Worker::find(if freezes_coordinator {
-            &coordinator
+        let pod = if freezes_coordinator {
+            roles(&until_streaming("shop", 5)?, 5).0
         } else {
-            &other
-        })?;
+            cluster::writer(5)?
+        };
+        let worker = Worker::find(&pod)?;
         worker.signal(Signal::SIGSTOP)?;
         flows(&shop, "while a pod is frozen")?;
         worker.signal(Signal::SIGCONT)?;

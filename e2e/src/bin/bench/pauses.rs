@@ -13,7 +13,7 @@ use std::{
 use anyhow::{Context, Result, anyhow};
 use serde_json::json;
 use tailrace_e2e::{
-    cluster::{Shop, Worker, kubectl, patch, roles, until_streaming},
+    cluster::{Shop, Worker, kubectl, patch, roles, until_streaming, writer},
     process::Signal,
     workload::numbers,
 };
@@ -52,12 +52,12 @@ fn longest_pause(shop: &Shop, event: impl FnOnce() -> Result<()>) -> Result<Dura
         anyhow::Ok(longest)
     };
     std::thread::scope(|scope| {
-        let (writer, watcher) = (scope.spawn(write), scope.spawn(watch));
+        let (writing, watcher) = (scope.spawn(write), scope.spawn(watch));
         sleep(Duration::from_millis(300));
         let outcome = event();
         sleep(Duration::from_secs(1));
         over.store(true, Ordering::Relaxed);
-        writer
+        writing
             .join()
             .map_err(|_| anyhow!("the writer panicked"))??;
         outcome.and(
@@ -76,8 +76,11 @@ fn scale(workers: u32) -> Result<()> {
 /// The pod is removed too, so that no restart of its container hides the loss or delays the next
 /// run.
 fn lose(coordinator: bool, signal: Signal) -> Result<()> {
-    let (first, other) = roles(&until_streaming("shop", 5)?, 5);
-    let pod = if coordinator { first } else { other };
+    let pod = if coordinator {
+        roles(&until_streaming("shop", 5)?, 5).0
+    } else {
+        writer(5)?
+    };
     let worker = Worker::find(&pod)?;
     worker.signal(signal)?;
     if signal == Signal::SIGSTOP {
@@ -109,7 +112,11 @@ pub fn run(shop: &Shop, runs: usize) -> Result<()> {
     ];
     report::heading("Longest pause in the sink's commits, with 5 workers on a cluster");
     for (name, target, event) in events {
-        let pause = |_| longest_pause(shop, event).map(|pause| pause.as_secs_f64());
+        let pause = |_| {
+            // Any takeover that this needs must not count.
+            writer(5)?;
+            longest_pause(shop, event).map(|pause| pause.as_secs_f64())
+        };
         let pauses = (0..runs)
             .map(pause)
             .collect::<Result<Vec<_>>>()
