@@ -23,6 +23,8 @@ use crate::{
 
 const INSIDE: &str = "TAILRACE_INSIDE_CLUSTER";
 pub const ORDERS: u32 = 30_000;
+/// The pod that writes all ordered batches once the job has caught up.
+pub const WRITER: &str = "shop-tailrace-0";
 
 fn image() -> PathBuf {
     std::env::var_os("TAILRACE_IMAGE").map_or_else(
@@ -354,29 +356,16 @@ impl Shop {
     }
 }
 
-/// The pod that writes all ordered batches once the job has caught up. If that is the coordinator,
-/// another takes over first, so that its loss is only a worker's.
-pub fn writer(workers: u32) -> Result<String> {
-    let first = "shop-tailrace-0";
-    if until_streaming("shop", workers)?["coordinator"] == first {
-        kubectl(&format!("delete pod {first}"))?;
+/// Has a pod other than [`WRITER`] coordinate, so that each can be lost alone. Returns that pod.
+pub fn separate_coordinator(workers: u32) -> Result<String> {
+    let mut status = until_streaming("shop", workers)?;
+    if status["coordinator"] == WRITER {
+        kubectl(&format!("delete pod {WRITER}"))?;
         until_status("shop", "another coordinator", |status| {
-            status["coordinator"].is_string() && status["coordinator"] != first
+            status["coordinator"].is_string() && status["coordinator"] != WRITER
         })?;
-        until_streaming("shop", workers)?;
+        status = until_streaming("shop", workers)?;
     }
-    Ok(first.into())
-}
-
-/// The coordinator's pod, and another of the first `workers`.
-pub fn roles(status: &Value, workers: u32) -> (String, String) {
-    let coordinator = status["coordinator"]
-        .as_str()
-        .unwrap_or_default()
-        .to_owned();
-    let other = (0..workers)
-        .rev()
-        .map(|ordinal| format!("shop-tailrace-{ordinal}"))
-        .find(|pod| *pod != coordinator);
-    (coordinator, other.unwrap_or_default())
+    let coordinator = status["coordinator"].as_str().context("no coordinator")?;
+    Ok(coordinator.into())
 }

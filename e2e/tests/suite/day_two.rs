@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 use tailrace_e2e::{
     checkpoint::Snapshots,
     cluster::{
-        self, ORDERS, Shop, Worker, apply, get, kubectl, leader, patch, sibling, until_status,
-        until_streaming,
+        self, ORDERS, Shop, WRITER, Worker, apply, get, kubectl, leader, patch, sibling,
+        until_status, until_streaming,
     },
     eventually,
     job::program,
@@ -386,11 +386,13 @@ fn status_and_logs() -> Result<()> {
 }
 
 fn lag_grows_while_the_sink_is_away(shop: &Shop) -> Result<()> {
-    let (coordinator, other) = cluster::roles(&until_streaming("shop", 2)?, 2);
-    // A job that has caught up writes through one worker, which may be either.
-    let changes = |pod| metric(pod, "tailrace_worker_changes_total");
-    ensure!(changes(&coordinator)? + changes(&other)? > 0.0);
-    ensure!(metric(&other, "tailrace_lag_seconds").is_err());
+    let coordinator = cluster::separate_coordinator(2)?;
+    // Its pod may be new.
+    eventually("the writer to count its changes", || {
+        ensure!(metric(WRITER, "tailrace_worker_changes_total")? > 0.0);
+        Ok(())
+    })?;
+    ensure!(metric(WRITER, "tailrace_lag_seconds").is_err());
     every_documented_metric_is_served(&coordinator)?;
     shop.sink.kill();
     eventually("the lag to show", || {

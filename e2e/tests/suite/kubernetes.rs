@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 use tailrace_e2e::{
     checkpoint::Snapshots,
     cluster::{
-        self, ORDERS, Shop, Worker, apply, get, helm, kubectl, patch, roles, until_status,
-        until_streaming,
+        self, ORDERS, Shop, WRITER, Worker, apply, get, helm, kubectl, patch, separate_coordinator,
+        until_status, until_streaming,
     },
     database::Database,
     eventually,
@@ -438,7 +438,7 @@ fn kafka() -> Result<()> {
     ensure_unbroken(&broker.records("cdc.store.")?)
 }
 
-/// Waits until the sink has rows of every key group that are written now.
+/// Updates rows in every key group, and waits until the sink has them.
 fn flows(shop: &Shop, what: &str) -> Result<()> {
     shop.source.run("UPDATE shop.pulse SET beat = beat + 1")?;
     let sum = "SELECT SUM(beat) FROM shop.pulse";
@@ -463,24 +463,23 @@ fn faults(delivery: &str) -> Result<()> {
         "shop",
         &json!({"workers": 5, "sink": {"delivery": delivery}, "checkpoint": {"interval": "1s"}}),
     )?;
-    let writer = cluster::writer(5)?;
-    let (coordinator, _) = roles(&until_streaming("shop", 5)?, 5);
-    for pod in [writer, coordinator] {
-        Worker::find(&pod)?.signal(Signal::SIGKILL)?;
+    let coordinator = separate_coordinator(5)?;
+    for pod in [WRITER, &coordinator] {
+        Worker::find(pod)?.signal(Signal::SIGKILL)?;
         flows(&shop, &format!("after {pod} was killed"))?;
     }
     for freezes_coordinator in [false, true] {
-        let pod = if freezes_coordinator {
-            roles(&until_streaming("shop", 5)?, 5).0
+        let coordinator = separate_coordinator(5)?;
+        let worker = Worker::find(if freezes_coordinator {
+            &coordinator
         } else {
-            cluster::writer(5)?
-        };
-        let worker = Worker::find(&pod)?;
+            WRITER
+        })?;
         worker.signal(Signal::SIGSTOP)?;
         flows(&shop, "while a pod is frozen")?;
         worker.signal(Signal::SIGCONT)?;
     }
-    let worker = Worker::find(&roles(&until_streaming("shop", 5)?, 5).0)?;
+    let worker = Worker::find(&separate_coordinator(5)?)?;
     worker.cut_off(true)?;
     flows(&shop, "while the coordinator is cut off")?;
     worker.cut_off(false)?;
@@ -500,10 +499,10 @@ fn faults(delivery: &str) -> Result<()> {
     }
     ensure!(lives()? == before, "a pod that stayed was restarted");
 
-    let (_, other) = roles(&until_streaming("shop", 4)?, 4);
+    separate_coordinator(4)?;
     kubectl("scale -n tailrace-system deployment tailrace-operator --replicas=0")?;
     kubectl("wait -n tailrace-system --for=delete pods --all --timeout=1m")?;
-    Worker::find(&other)?.signal(Signal::SIGKILL)?;
+    Worker::find(WRITER)?.signal(Signal::SIGKILL)?;
     flows(&shop, "with no operator")?;
     kubectl("scale -n tailrace-system deployment tailrace-operator --replicas=1")?;
     shop.sink.restart()?;

@@ -13,7 +13,7 @@ use std::{
 use anyhow::{Context, Result, anyhow};
 use serde_json::json;
 use tailrace_e2e::{
-    cluster::{Shop, Worker, kubectl, patch, roles, until_streaming, writer},
+    cluster::{Shop, WRITER, Worker, kubectl, patch, separate_coordinator, until_streaming},
     process::Signal,
     workload::numbers,
 };
@@ -52,12 +52,12 @@ fn longest_pause(shop: &Shop, event: impl FnOnce() -> Result<()>) -> Result<Dura
         anyhow::Ok(longest)
     };
     std::thread::scope(|scope| {
-        let (writing, watcher) = (scope.spawn(write), scope.spawn(watch));
+        let (writer, watcher) = (scope.spawn(write), scope.spawn(watch));
         sleep(Duration::from_millis(300));
         let outcome = event();
         sleep(Duration::from_secs(1));
         over.store(true, Ordering::Relaxed);
-        writing
+        writer
             .join()
             .map_err(|_| anyhow!("the writer panicked"))??;
         outcome.and(
@@ -75,13 +75,8 @@ fn scale(workers: u32) -> Result<()> {
 
 /// The pod is removed too, so that no restart of its container hides the loss or delays the next
 /// run.
-fn lose(coordinator: bool, signal: Signal) -> Result<()> {
-    let pod = if coordinator {
-        roles(&until_streaming("shop", 5)?, 5).0
-    } else {
-        writer(5)?
-    };
-    let worker = Worker::find(&pod)?;
+fn lose(pod: &str, signal: Signal) -> Result<()> {
+    let worker = Worker::find(pod)?;
     worker.signal(signal)?;
     if signal == Signal::SIGSTOP {
         sleep(Duration::from_secs(2));
@@ -101,21 +96,22 @@ pub fn run(shop: &Shop, runs: usize) -> Result<()> {
     ))?;
     patch("shop", &json!({"workers": 5}))?;
     until_streaming("shop", 5)?;
-    type Event = fn() -> Result<()>;
+    type Event = fn(coordinator: &str) -> Result<()>;
     let events: [(&str, f64, Event); 4] = [
-        ("rescale 5 to 2 to 5", 1.0, || {
+        ("rescale 5 to 2 to 5", 1.0, |_| {
             scale(2).and_then(|()| scale(5))
         }),
-        ("killed worker", 3.0, || lose(false, Signal::SIGKILL)),
-        ("killed coordinator", 5.0, || lose(true, Signal::SIGKILL)),
-        ("frozen worker", 15.0, || lose(false, Signal::SIGSTOP)),
+        ("killed worker", 3.0, |_| lose(WRITER, Signal::SIGKILL)),
+        ("killed coordinator", 5.0, |coordinator| {
+            lose(coordinator, Signal::SIGKILL)
+        }),
+        ("frozen worker", 15.0, |_| lose(WRITER, Signal::SIGSTOP)),
     ];
     report::heading("Longest pause in the sink's commits, with 5 workers on a cluster");
     for (name, target, event) in events {
         let pause = |_| {
-            // Any takeover that this needs must not count.
-            writer(5)?;
-            longest_pause(shop, event).map(|pause| pause.as_secs_f64())
+            let coordinator = separate_coordinator(5)?;
+            longest_pause(shop, || event(&coordinator)).map(|pause| pause.as_secs_f64())
         };
         let pauses = (0..runs)
             .map(pause)
