@@ -159,7 +159,7 @@ impl<'a, S: Server + ?Sized, K: Server + ?Sized> Job<'a, S, K> {
             .current_dir(self.folder.path())
             .output()?;
         Ok((
-            output.status.code().unwrap_or(-1),
+            process::exit_code(output.status),
             String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into(),
         ))
     }

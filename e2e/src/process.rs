@@ -3,8 +3,9 @@
 use std::{
     fs::OpenOptions,
     net::TcpListener,
+    os::unix::process::ExitStatusExt,
     path::{Path, PathBuf},
-    process::{Child, Command, Stdio},
+    process::{Child, Command, ExitStatus, Stdio},
     sync::atomic::{AtomicU32, Ordering},
 };
 
@@ -45,12 +46,9 @@ impl Process {
         Ok(signal::kill(Pid::from_raw(self.id() as i32), signal)?)
     }
 
-    /// `None` while it runs; -1 if a signal ended it.
+    /// `None` while it runs.
     pub fn exit_code(&mut self) -> Option<i32> {
-        self.child
-            .try_wait()
-            .ok()?
-            .map(|status| status.code().unwrap_or(-1))
+        self.child.try_wait().ok()?.map(exit_code)
     }
 
     pub fn wait(&mut self) -> Result<i32> {
@@ -72,6 +70,13 @@ impl Drop for Process {
         let _ = self.child.kill();
         let _ = self.child.wait();
     }
+}
+
+/// If a signal ended the process, its number with a minus sign.
+pub fn exit_code(status: ExitStatus) -> i32 {
+    status
+        .code()
+        .unwrap_or_else(|| -status.signal().unwrap_or(1))
 }
 
 pub fn read_log(log: &Path) -> String {

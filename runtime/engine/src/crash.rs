@@ -5,6 +5,6 @@ pub fn crash_point(point: &str) {
     if cfg!(debug_assertions)
         && std::env::var("TAILRACE_CRASH_AT").is_ok_and(|wanted| wanted == point)
     {
-        std::process::exit(137);
+        signal_hook::low_level::exit(137);
     }
 }

@@ -8,6 +8,7 @@ mod metrics;
 mod output;
 mod pod;
 mod run;
+mod shutdown;
 mod status;
 mod table;
 mod verify;
@@ -15,15 +16,14 @@ mod verify;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use tailrace_core::fault::{Fault, Remedy, Result};
+use tailrace_core::fault::{Remedy, Result};
 use tailrace_engine::cleanup::{self, Extent};
-use tokio::signal::unix::{SignalKind, signal};
-use tokio_util::sync::CancellationToken;
 
 use self::{
     display::{Display, LogFormat},
     files::Files,
     output::print,
+    shutdown::{run_to_end, stop_on_signal},
 };
 
 const EXIT_FAILED: u8 = 1;
@@ -85,7 +85,7 @@ pub fn main() -> ExitCode {
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
     let shows_progress = matches!(command, Command::Run(_));
     let display = Display::install(shows_progress, log_format);
-    let outcome = run_to_end(command, &display);
+    let outcome = run_to_end(dispatch(command, &display));
     display.clear();
     let Err(fault) = outcome else {
         return ExitCode::SUCCESS;
@@ -98,13 +98,6 @@ pub fn main() -> ExitCode {
         Remedy::Edit => ExitCode::from(EXIT_BAD_INPUT),
         _ => ExitCode::from(EXIT_FAILED),
     }
-}
-
-fn run_to_end(command: Command, display: &Display) -> Result<()> {
-    let runtime = tokio::runtime::Runtime::new().map_err(Fault::internal)?;
-    let outcome = runtime.block_on(dispatch(command, display));
-    runtime.shutdown_background();
-    outcome
 }
 
 async fn dispatch(command: Command, display: &Display) -> Result<()> {
@@ -128,23 +121,4 @@ async fn clean_up(files: &Files, extent: Extent) -> Result<()> {
         print(line);
     }
     Ok(())
-}
-
-/// The first signal asks for a last checkpoint. A second does not wait for it, which loses nothing.
-fn stop_on_signal() -> Result<CancellationToken> {
-    let stop = CancellationToken::new();
-    let mut terminate = signal(SignalKind::terminate()).map_err(Fault::internal)?;
-    let mut interrupt = signal(SignalKind::interrupt()).map_err(Fault::internal)?;
-    let asked = stop.clone();
-    tokio::spawn(async move {
-        loop {
-            tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
-            if asked.is_cancelled() {
-                std::process::exit(i32::from(EXIT_FAILED));
-            }
-            tracing::info!("stopping");
-            asked.cancel();
-        }
-    });
-    Ok(stop)
 }
