@@ -31,6 +31,14 @@ pub fn add(suite: &mut Suite) {
             );
         }
     }
+    for (name, sink, change, aftermath) in INTERRUPTED_ALTERS {
+        suite.add_to(
+            Tier::Sample,
+            None,
+            format!("schema_changes::an_alter_is_told_from_a_manual_change::{name}::{sink}"),
+            move |lab| an_alter_is_told_from_a_manual_change(lab, sink, change, aftermath),
+        );
+    }
     tests!(suite:
         ddl_in_the_middle_of_a_snapshot,
         a_slow_alter_delays_no_other_table,
@@ -84,6 +92,56 @@ fn a_crash_at_each_step(lab: &Lab, ddl: &str, delivery: &str) -> Result<()> {
             .and_then(|()| job.ensure_equal())
             .context(point)?;
         if delivery != "AtLeastOnce" {
+            job.ensure_no_snapshot_repeated().context(point)?;
+        }
+    }
+    Ok(())
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Aftermath {
+    GoesOn,
+    MaySnapshot,
+}
+
+/// None of them adds a column's name.
+#[rustfmt::skip]
+const INTERRUPTED_ALTERS: [(&str, &str, &str, Aftermath); 6] = [
+    ("drop", "sink", "DROP v", Aftermath::GoesOn),
+    ("drop", "pg-sink-18", "DROP v", Aftermath::GoesOn),
+    ("round", "sink", "MODIFY price DECIMAL(8, 2)", Aftermath::GoesOn),
+    ("replace", "sink", "DROP v, ADD v INT DEFAULT 7", Aftermath::MaySnapshot),
+    ("replace", "pg-sink-18", "DROP v, ADD v INT DEFAULT 7", Aftermath::MaySnapshot),
+    ("remove_rows", "sink", "TRUNCATE PARTITION p0", Aftermath::MaySnapshot),
+];
+
+/// Someone indexes the sink's table after a crash, which came just before or after the ALTER.
+fn an_alter_is_told_from_a_manual_change(
+    lab: &Lab,
+    sink: &'static str,
+    change: &str,
+    aftermath: Aftermath,
+) -> Result<()> {
+    let (source, sink) = (lab.database("8.4")?, lab.database(sink)?);
+    let table = "CREATE TABLE a (id INT PRIMARY KEY, n INT, price DECIMAL(8, 4), v INT)
+        PARTITION BY HASH (id) PARTITIONS 2;
+        INSERT INTO a VALUES (1, 1, 1.2345, 1), (2, 2, 2.3456, 2)";
+    for point in ["control-recorded", "control-applied"] {
+        let mut job = lab.job(&*source, &*sink, table)?;
+        job.start()?;
+        job.mirror()?;
+        job.settle()?;
+        job.terminate()?;
+        job.write(&format!(
+            "ALTER TABLE a {change}; INSERT INTO a (id) VALUES (3)"
+        ))?;
+        job.start_with(&[("TAILRACE_CRASH_AT", point)])?;
+        ensure!(job.wait()? == 137, "{point}: {}", job.log());
+        sink.within(&job.target, "CREATE INDEX by_hand ON a (n)")?;
+        job.start()?;
+        job.mirror().context(point)?;
+        job.terminate()?;
+        if aftermath == Aftermath::GoesOn {
             job.ensure_no_snapshot_repeated().context(point)?;
         }
     }

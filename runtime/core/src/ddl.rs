@@ -20,6 +20,7 @@ pub struct Ddl {
     pub action: DdlAction,
     /// Of the action's tables, from before the first attempt.
     pub fingerprint: Option<u64>,
+    pub trace: Trace,
     /// An earlier attempt may have got through.
     pub repeated: bool,
     /// An earlier attempt may have had no ledger, and so have left no record in the sink.
@@ -27,6 +28,20 @@ pub struct Ddl {
     /// The rows before it were written in this era or an earlier one. Later epochs write in later
     /// ones.
     pub era: Era,
+}
+
+/// What shows that an ALTER has run, in a table whose fingerprint a person may have changed too.
+#[derive(Serialize, Deserialize, Clone, Debug, Default, PartialEq, Eq)]
+pub enum Trace {
+    /// The table has all of the target's columns. Either one is new, or the ALTER changes no row.
+    #[default]
+    AllColumns,
+    /// The table lacks this column.
+    Dropped(String),
+    /// This column is as the target defines it, and no longer as it is here.
+    Redefined(Arc<Column>),
+    /// Nothing does, although it may change rows.
+    Nothing,
 }
 
 /// What came of a [`Ddl`].

@@ -157,6 +157,12 @@ impl Column {
         }
     }
 
+    pub fn takes_the_same_values(&self, other: &Self) -> bool {
+        self.data_type == other.data_type
+            && self.collation == other.collation
+            && self.nullable == other.nullable
+    }
+
     /// Its values are 0 and 1.
     pub fn boolean(name: &str) -> Self {
         Self {

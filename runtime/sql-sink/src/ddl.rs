@@ -7,14 +7,16 @@
 //! look-alike tables, the connector has the RENAME also rename a witness table.
 //!
 //! If it has changed, they ran, or else a person changed a table while the job was down. So an
-//! ALTER must also have left its columns, and a RENAME its tables under their new names.
+//! ALTER must also have left its [`Trace`], and a RENAME its tables under their new names.
+//! Where that cannot be told, the tables are snapshotted again.
 
 use std::collections::HashMap;
 
 use tailrace_core::{
-    ddl::{Ddl, DdlAction, DdlOutcome},
+    ddl::{Ddl, DdlAction, DdlOutcome, Trace},
     fault::Result,
-    table::TableName,
+    table::{Column, TableName},
+    target::Target,
 };
 
 use crate::session::Session;
@@ -55,17 +57,51 @@ async fn evidence(session: &mut impl Session, ddl: &Ddl) -> Result<Evidence> {
     }
     match &ddl.action {
         DdlAction::Alter { target, .. } | DdlAction::Mirror { target, .. } => {
-            if session.has_columns(target).await? {
-                Ok(Evidence::Ran)
-            } else {
-                Ok(Evidence::DidNotRun)
-            }
+            evidence_of_alter(session, target, &ddl.trace).await
         }
         DdlAction::Rename(moves) if only_trades_names(moves) => {
             evidence_of_swap(session, moves, &tables, before).await
         }
         DdlAction::Rename(moves) => evidence_of_names(session, moves).await,
         _ => Ok(Evidence::Ran),
+    }
+}
+
+async fn evidence_of_alter(
+    session: &mut impl Session,
+    target: &Target,
+    trace: &Trace,
+) -> Result<Evidence> {
+    let columns = target.def.columns.iter();
+    let names: Vec<_> = columns.map(|column| column.name.as_str()).collect();
+    if !session.has_columns(target, &names).await? {
+        return Ok(Evidence::DidNotRun);
+    }
+    match trace {
+        Trace::Dropped(name) if session.has_columns(target, &[name]).await? => {
+            Ok(Evidence::DidNotRun)
+        }
+        Trace::AllColumns | Trace::Dropped(_) => Ok(Evidence::Ran),
+        Trace::Redefined(before) => evidence_of_column(session, target, before).await,
+        Trace::Nothing => Ok(Evidence::Unclear),
+    }
+}
+
+async fn evidence_of_column(
+    session: &mut impl Session,
+    target: &Target,
+    before: &Column,
+) -> Result<Evidence> {
+    let found = session.column(target, &before.name).await?;
+    let (Some(found), Some(at)) = (found, target.def.find(&before.name)) else {
+        return Ok(Evidence::Unclear);
+    };
+    if found.takes_the_same_values(&target.def.columns[at]) {
+        Ok(Evidence::Ran)
+    } else if found.takes_the_same_values(before) {
+        Ok(Evidence::DidNotRun)
+    } else {
+        Ok(Evidence::Unclear)
     }
 }
 

@@ -5,7 +5,7 @@ use tailrace_core::{
     ddl::{Ddl, DdlOutcome},
     fault::Result,
     sink::{Branch, Committer, FencingToken, Ledger},
-    table::TableName,
+    table::{Column, TableName},
     target::Target,
 };
 
@@ -62,8 +62,13 @@ pub trait Session: Committer {
 
     async fn has_table(&mut self, name: &TableName) -> Result<bool>;
 
-    /// Whether the sink's table has each of the target's columns.
-    async fn has_columns(&mut self, target: &Target) -> Result<bool>;
+    /// Whether the target's table in the sink has a column of each name.
+    async fn has_columns(&mut self, target: &Target, names: &[&str]) -> Result<bool>;
+
+    /// A column of that table, from a sink that runs the source's own statements.
+    async fn column(&mut self, _: &Target, _name: &str) -> Result<Option<Column>> {
+        Ok(None)
+    }
 
     /// An ALTER or a RENAME must take effect whole or not at all.
     async fn run_ddl(&mut self, ddl: &Ddl) -> Result<DdlOutcome>;

@@ -148,6 +148,7 @@ impl Scheduler {
             id: pending.id.clone(),
             action,
             fingerprint: pending.fingerprint,
+            trace: pending.trace.clone(),
             repeated,
             unrecorded: pending.unrecorded,
             era: last.header.era(),

@@ -15,10 +15,11 @@ use tailrace_core::{
 };
 use tailrace_crds::spec::Policy;
 
-use super::{Asker, Planner, mirroring};
+use super::{Asker, Planner, mirroring, trace};
 use crate::{
     coverage::{Rare, reached},
     scope::Destination,
+    state::step::PendingDdl,
 };
 
 /// How the sink follows an ALTER.
@@ -93,8 +94,12 @@ impl Planner {
                 return Ok(());
             }
         };
+        let pending = PendingDdl {
+            trace: trace::of(&old.target.def, &action, effects),
+            ..PendingDdl::new(id, vec![name], action)
+        };
         // The rows that follow in the log are paused behind it.
-        self.push_ddl(id, vec![name], affected, action);
+        self.push_pending_ddl(affected, pending);
         Ok(())
     }
 

@@ -136,7 +136,7 @@ fn column<'a>(def: &'a TableDef, name: &str) -> Option<&'a Column> {
     def.find(name).map(|at| &def.columns[at])
 }
 
-fn keeps_values(old: &Column, new: &Column) -> bool {
+pub fn keeps_values(old: &Column, new: &Column) -> bool {
     let [from, to] = [old, new].map(|column| column.collation.as_deref().map(charset_of));
     let keeps_characters = from == to || (from.is_some() && to == Some("utf8mb4"));
     widens(old, new) && keeps_characters && old.generated_sql == new.generated_sql

@@ -29,6 +29,7 @@ mod rows;
 mod schema_changes;
 mod snapshots;
 mod steps;
+mod trace;
 mod transitions;
 
 use std::{

@@ -27,10 +27,11 @@ impl Planner {
         tables: BTreeSet<TableName>,
         action: DdlAction,
     ) {
-        self.push_step(
-            tables.clone(),
-            Work::Ddl(PendingDdl::new(id, sources, action)),
-        );
+        self.push_pending_ddl(tables, PendingDdl::new(id, sources, action));
+    }
+
+    pub(super) fn push_pending_ddl(&mut self, tables: BTreeSet<TableName>, pending: PendingDdl) {
+        self.push_step(tables.clone(), Work::Ddl(pending));
         for name in &tables {
             if self.state.tables.def(name).is_some() {
                 self.open_pause(name);

@@ -7,7 +7,7 @@ use std::{
 };
 
 use tailrace_core::{
-    ddl::{DdlAction, DdlId},
+    ddl::{DdlAction, DdlId, Trace},
     position::Position,
     row::Row,
     snapshot::KeyRange,
@@ -74,6 +74,7 @@ pub struct PendingDdl {
     pub action: DdlAction,
     /// Of its tables in the sink, from before its first attempt.
     pub fingerprint: Option<u64>,
+    pub trace: Trace,
     /// The sink refused its last attempt, so it has certainly not run.
     pub refused: bool,
     /// Nothing needs it any more, but it may have run, so it gets one more attempt.
@@ -89,6 +90,7 @@ impl PendingDdl {
             sources,
             action,
             fingerprint: None,
+            trace: Trace::default(),
             refused: false,
             superseded: false,
             unrecorded: false,

@@ -3,10 +3,10 @@
 use std::{collections::BTreeMap, ops::Range};
 
 use bytes::Bytes;
-use tailrace_core::snapshot;
+use tailrace_core::{ddl, snapshot};
 
 use super::{
-    definitions::TableName,
+    definitions::{Column, TableName},
     format::{Format, stored_enum, stored_struct},
     position::Position,
     targets::{DdlAction, DdlId, Target},
@@ -29,12 +29,25 @@ stored_struct!(PendingDdl for model::PendingDdl {
     sources: Vec<TableName>,
     action: DdlAction,
     fingerprint: Option<u64>,
+    #[serde(default = "trace_of_version_1")]
+    trace: Trace,
     refused: bool,
     #[serde(default)]
     superseded: bool,
     #[serde(default)]
     unrecorded: bool,
 });
+
+stored_enum!(Trace for ddl::Trace {
+    AllColumns,
+    Dropped(name: String),
+    Redefined(before: Box<Column>),
+    Nothing,
+});
+
+fn trace_of_version_1() -> Trace {
+    Trace::AllColumns
+}
 
 stored_struct!(Snapshot for model::Snapshot {
     targets: Vec<Box<Target>>,

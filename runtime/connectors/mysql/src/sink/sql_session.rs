@@ -5,7 +5,7 @@ use tailrace_core::{
     ddl::{Ddl, DdlAction, DdlOutcome},
     fault::Result,
     sink::{Branch, FencingToken, Ledger},
-    table::TableName,
+    table::{Column, TableName},
     target::Target,
 };
 use tailrace_sql_sink::{Resolution, check_epoch};
@@ -70,12 +70,14 @@ impl tailrace_sql_sink::Session for Session {
         Ok(text.is_some())
     }
 
-    async fn has_columns(&mut self, target: &Target) -> Result<bool> {
+    async fn has_columns(&mut self, target: &Target, names: &[&str]) -> Result<bool> {
         let sink = self.definition_for(target).await?;
-        let columns = &target.def.columns;
-        Ok(columns
-            .iter()
-            .all(|column| sink.find(&column.name).is_some()))
+        Ok(names.iter().all(|name| sink.find(name).is_some()))
+    }
+
+    async fn column(&mut self, target: &Target, name: &str) -> Result<Option<Column>> {
+        let sink = self.definition_for(target).await?;
+        Ok(sink.find(name).map(|at| sink.columns[at].clone()))
     }
 
     async fn run_ddl(&mut self, attempt: &Ddl) -> Result<DdlOutcome> {

@@ -320,10 +320,10 @@ impl tailrace_sql_sink::Session for Session {
         Ok(catalog::find(&self.connection, name).await?.is_some())
     }
 
-    async fn has_columns(&mut self, target: &Target) -> Result<bool> {
+    async fn has_columns(&mut self, target: &Target, names: &[&str]) -> Result<bool> {
         let sink = tables::relation_for(&self.connection, target).await?;
-        let mut columns = target.def.columns.iter();
-        Ok(columns.all(|column| shape::twin(&target.def, &sink, &column.name).is_some()))
+        let is_there = |name: &&str| shape::twin(&target.def, &sink, name).is_some();
+        Ok(names.iter().all(is_there))
     }
 
     async fn run_ddl(&mut self, ddl: &Ddl) -> Result<DdlOutcome> {
