@@ -40,6 +40,7 @@ pub fn add(suite: &mut Suite) {
         );
     }
     tests!(suite:
+        a_dropped_cascade_is_told_from_a_manual_change,
         ddl_in_the_middle_of_a_snapshot,
         a_slow_alter_delays_no_other_table,
         lenient_loses_nothing,
@@ -106,13 +107,15 @@ enum Aftermath {
 
 /// None of them adds a column's name.
 #[rustfmt::skip]
-const INTERRUPTED_ALTERS: [(&str, &str, &str, Aftermath); 6] = [
+const INTERRUPTED_ALTERS: [(&str, &str, &str, Aftermath); 8] = [
     ("drop", "sink", "DROP v", Aftermath::GoesOn),
     ("drop", "pg-sink-18", "DROP v", Aftermath::GoesOn),
     ("round", "sink", "MODIFY price DECIMAL(8, 2)", Aftermath::GoesOn),
     ("replace", "sink", "DROP v, ADD v INT DEFAULT 7", Aftermath::MaySnapshot),
     ("replace", "pg-sink-18", "DROP v, ADD v INT DEFAULT 7", Aftermath::MaySnapshot),
     ("remove_rows", "sink", "TRUNCATE PARTITION p0", Aftermath::MaySnapshot),
+    ("repartition", "sink", "ADD PARTITION PARTITIONS 2; ALTER TABLE a TRUNCATE PARTITION p0", Aftermath::MaySnapshot),
+    ("round_and_widen", "sink", "MODIFY n BIGINT, MODIFY price DECIMAL(8, 2)", Aftermath::GoesOn),
 ];
 
 /// Someone indexes the sink's table after a crash, which came just before or after the ALTER.
@@ -132,6 +135,10 @@ fn an_alter_is_told_from_a_manual_change(
         job.mirror()?;
         job.settle()?;
         job.terminate()?;
+        // The sink's owner was first with a part of it.
+        if change.contains("n BIGINT") {
+            sink.within(&job.target, "ALTER TABLE a MODIFY n BIGINT")?;
+        }
         job.write(&format!(
             "ALTER TABLE a {change}; INSERT INTO a (id) VALUES (3)"
         ))?;
@@ -146,6 +153,31 @@ fn an_alter_is_told_from_a_manual_change(
         }
     }
     Ok(())
+}
+
+/// The other child keeps the parent's deletes cascading in the sink.
+fn a_dropped_cascade_is_told_from_a_manual_change(lab: &Lab) -> Result<()> {
+    let (source, sink) = (lab.database("8.4")?, lab.database("sink")?);
+    let tables = "CREATE TABLE parent (id INT PRIMARY KEY);
+        CREATE TABLE a (id INT PRIMARY KEY, n INT,
+            CONSTRAINT of_a FOREIGN KEY (id) REFERENCES parent (id) ON DELETE CASCADE);
+        CREATE TABLE b (id INT PRIMARY KEY,
+            CONSTRAINT of_b FOREIGN KEY (id) REFERENCES parent (id) ON DELETE CASCADE);
+        INSERT INTO parent VALUES (1), (2);
+        INSERT INTO a VALUES (1, 1), (2, 2); INSERT INTO b VALUES (1), (2)";
+    let mut job = lab.job(&*source, &*sink, tables)?;
+    job.start()?;
+    job.mirror()?;
+    job.settle()?;
+    job.terminate()?;
+    job.write("ALTER TABLE a DROP FOREIGN KEY of_a")?;
+    job.start_with(&[("TAILRACE_CRASH_AT", "control-recorded")])?;
+    ensure!(job.wait()? == 137, "{}", job.log());
+    sink.within(&job.target, "CREATE INDEX by_hand ON a (n)")?;
+    job.start()?;
+    job.settle()?;
+    job.write("DELETE FROM parent WHERE id = 1")?;
+    job.mirror()
 }
 
 fn ddl_in_the_middle_of_a_snapshot(lab: &Lab) -> Result<()> {

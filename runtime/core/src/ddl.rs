@@ -38,9 +38,9 @@ pub enum Trace {
     AllColumns,
     /// The table lacks this column.
     Dropped(String),
-    /// This column is as the target defines it, and no longer as it is here.
-    Redefined(Arc<Column>),
-    /// Nothing does, although it may change rows.
+    /// These columns are as the target defines them, and no longer as they are here.
+    Redefined(Vec<Column>),
+    /// Nothing does, although it may change rows, now or at a later statement.
     Nothing,
 }
 

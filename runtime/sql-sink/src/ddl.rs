@@ -82,27 +82,32 @@ async fn evidence_of_alter(
             Ok(Evidence::DidNotRun)
         }
         Trace::AllColumns | Trace::Dropped(_) => Ok(Evidence::Ran),
-        Trace::Redefined(before) => evidence_of_column(session, target, before).await,
+        Trace::Redefined(before) => evidence_of_columns(session, target, before).await,
         Trace::Nothing => Ok(Evidence::Unclear),
     }
 }
 
-async fn evidence_of_column(
+/// One column that is as it was shows that the ALTER did not run. One that is as it should be may
+/// have been so before.
+async fn evidence_of_columns(
     session: &mut impl Session,
     target: &Target,
-    before: &Column,
+    before: &[Column],
 ) -> Result<Evidence> {
-    let found = session.column(target, &before.name).await?;
-    let (Some(found), Some(at)) = (found, target.def.find(&before.name)) else {
-        return Ok(Evidence::Unclear);
-    };
-    if found.takes_the_same_values(&target.def.columns[at]) {
-        Ok(Evidence::Ran)
-    } else if found.takes_the_same_values(before) {
-        Ok(Evidence::DidNotRun)
-    } else {
-        Ok(Evidence::Unclear)
+    let mut evidence = Evidence::Ran;
+    for old in before {
+        let found = session.column(target, &old.name).await?;
+        let (Some(found), Some(at)) = (found, target.def.find(&old.name)) else {
+            return Ok(Evidence::Unclear);
+        };
+        if found.takes_the_same_values(old) {
+            return Ok(Evidence::DidNotRun);
+        }
+        if !found.takes_the_same_values(&target.def.columns[at]) {
+            evidence = Evidence::Unclear;
+        }
     }
+    Ok(evidence)
 }
 
 /// Whether a RENAME is a swap, which frees no name and takes no new one.

@@ -23,11 +23,8 @@ use self::{
     display::{Display, LogFormat},
     files::Files,
     output::print,
-    shutdown::{run_to_end, stop_on_signal},
+    shutdown::{EXIT_BAD_INPUT, EXIT_FAILED, run_to_end, stop_on_signal},
 };
-
-const EXIT_FAILED: u8 = 1;
-const EXIT_BAD_INPUT: u8 = 2;
 
 /// Change data capture: keeps one data store in step with another.
 ///

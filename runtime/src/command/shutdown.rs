@@ -1,8 +1,8 @@
 //! How the process ends.
 //!
 //! An ordinary exit destroys aws-lc's random generator, and a thread that then begins a TLS
-//! handshake aborts the process. So either the tasks have stopped before it, or the process ends
-//! with no exit handlers.
+//! handshake aborts the process. So the tasks are stopped first, and an end that cannot wait for
+//! them runs no exit handlers.
 
 use std::time::Duration;
 
@@ -13,7 +13,8 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::EXIT_FAILED;
+pub const EXIT_FAILED: u8 = 1;
+pub const EXIT_BAD_INPUT: u8 = 2;
 
 /// Tasks stop at their next `await`. Only a blocking call takes longer, such as a name lookup or a
 /// write to a full pipe.

@@ -3,20 +3,19 @@
 //! An ALTER is atomic, so one of its effects shows all of them. If none can be seen in the table's
 //! columns, it is taken as done only if no row would differ for that.
 
-use std::sync::Arc;
-
 use tailrace_core::{
     ddl::{DdlAction, Trace},
     schema_change::AlterEffects,
-    table::TableDef,
+    statement::{Piece, Statement},
+    table::{ForeignKey, TableDef},
 };
 
 use super::mirroring::keeps_values;
 
 pub fn of(before: &TableDef, action: &DdlAction, effects: &AlterEffects) -> Trace {
     match action {
-        DdlAction::Alter { target, .. } => in_names(before, &target.def)
-            .unwrap_or_else(|| in_definitions(before, &target.def, effects)),
+        DdlAction::Alter { target, statement } => in_names(before, &target.def)
+            .unwrap_or_else(|| in_definitions(before, &target.def, statement, effects)),
         DdlAction::Mirror { target, change } => match in_names(before, &target.def) {
             Some(trace) => trace,
             // A mirrored change keeps the values of every column that stays.
@@ -42,23 +41,41 @@ fn in_names(before: &TableDef, after: &TableDef) -> Option<Trace> {
 }
 
 /// For a table whose columns have the names that they had.
-fn in_definitions(before: &TableDef, after: &TableDef, effects: &AlterEffects) -> Trace {
-    let mut may_change_rows = effects.removes_rows
-        || !effects.added_columns.is_empty()
-        || !effects.renamed_columns.is_empty();
+fn in_definitions(
+    before: &TableDef,
+    after: &TableDef,
+    statement: &Statement,
+    effects: &AlterEffects,
+) -> Trace {
+    let mut redefined = Vec::new();
+    let mut changes_values =
+        !effects.added_columns.is_empty() || !effects.renamed_columns.is_empty();
     for old in &before.columns {
         let Some(at) = after.find(&old.name) else {
             continue;
         };
         let new = &after.columns[at];
         if !old.takes_the_same_values(new) {
-            return Trace::Redefined(Arc::new(old.clone()));
+            redefined.push(old.clone());
         }
-        may_change_rows |= !keeps_values(old, new);
+        changes_values |= !keeps_values(old, new);
     }
-    if may_change_rows {
+    // These decide which rows this statement removes, or a later one.
+    let changes_partitions = statement
+        .pieces
+        .iter()
+        .any(|piece| matches!(piece, Piece::Partitioning(_)));
+    let changes_cascades = cascades(before).ne(cascades(after));
+
+    if !redefined.is_empty() {
+        Trace::Redefined(redefined)
+    } else if changes_values || changes_partitions || changes_cascades {
         Trace::Nothing
     } else {
         Trace::AllColumns
     }
+}
+
+fn cascades(def: &TableDef) -> impl Iterator<Item = &ForeignKey> {
+    def.foreign_keys.iter().filter(|key| key.cascades())
 }

@@ -41,7 +41,7 @@ stored_struct!(PendingDdl for model::PendingDdl {
 stored_enum!(Trace for ddl::Trace {
     AllColumns,
     Dropped(name: String),
-    Redefined(before: Box<Column>),
+    Redefined(before: Vec<Column>),
     Nothing,
 });
 
