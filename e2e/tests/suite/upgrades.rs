@@ -15,6 +15,7 @@ use tailrace_crds::{reason::Reason, spec::Delivery, yaml};
 use tailrace_e2e::{
     database::Database,
     job::{self, Job},
+    mysql::{Flavor, GTIDS, MySql},
     process::output,
     repository,
     server::Server,
@@ -232,8 +233,10 @@ fn complete(job: &mut SqlJob<'_>) -> Result<()> {
 }
 
 fn a_new_job_goes_on_from_a_savepoint(lab: &Lab) -> Result<()> {
-    let (source, sink) = (lab.database("8.4")?, lab.database("sink")?);
-    let mut job = lab.job(&*source, &*sink, TABLES)?;
+    // On a shared source, other tests' writes would carry the old job past its savepoint.
+    let source: &dyn Database = &MySql::source(Flavor::MySql84, &GTIDS)?;
+    let sink = lab.database("sink")?;
+    let mut job = lab.job(source, &*sink, TABLES)?;
     job.program = released_program()?;
     snapshot_and_stop(&mut job)?;
     job.operate(json!({"name": "kept", "savepoint": {}}))?;
