@@ -15,7 +15,7 @@ use crate::{
     database::{self, Database},
     eventually,
     mysql::{Flavor, MySql, PASSWORD},
-    process::{self, Process, Signal},
+    process::{self, Process},
     server::{self, Server},
 };
 
@@ -211,7 +211,7 @@ impl<'a, S: Server + ?Sized, K: Server + ?Sized> Job<'a, S, K> {
     }
 
     pub fn terminate(&mut self) -> Result<()> {
-        self.process()?.signal(Signal::SIGTERM)?;
+        self.process()?.terminate()?;
         let code = self.wait()?;
         ensure!(code == 0, "exit code {code}:\n{}", self.log());
         Ok(())

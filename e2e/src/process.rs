@@ -46,6 +46,24 @@ impl Process {
         Ok(signal::kill(Pid::from_raw(self.id() as i32), signal)?)
     }
 
+    /// Sends SIGTERM once the process handles it. Any sooner, the signal would simply kill it.
+    pub fn terminate(&mut self) -> Result<()> {
+        crate::eventually("a handler for SIGTERM", || {
+            if self.exit_code().is_some() {
+                return Ok(());
+            }
+            ensure!(self.handles(Signal::SIGTERM)?, "it has none");
+            self.signal(Signal::SIGTERM)
+        })
+    }
+
+    fn handles(&self, signal: Signal) -> Result<bool> {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.id()))?;
+        let caught = status.lines().find_map(|line| line.strip_prefix("SigCgt:"));
+        let mask = u64::from_str_radix(caught.context("no SigCgt")?.trim(), 16)?;
+        Ok(mask & (1 << (signal as u32 - 1)) != 0)
+    }
+
     /// `None` while it runs.
     pub fn exit_code(&mut self) -> Option<i32> {
         self.child.try_wait().ok()?.map(exit_code)

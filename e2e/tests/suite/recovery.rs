@@ -24,6 +24,7 @@ pub fn add(suite: &mut Suite) {
         an_idle_job_outlives_the_purging_of_old_binlogs,
         a_rejecting_trigger_is_reported_and_retried_until_it_is_dropped,
         a_spent_restart_budget_fails_with_the_cause,
+        a_job_can_be_stopped_as_it_starts,
         sigterm_ends_with_a_checkpoint_and_old_ones_are_removed,
         two_phase_resolves_its_own_branches_and_no_others,
         a_job_that_crashes_as_it_completes_commits_its_last_branches,
@@ -290,6 +291,19 @@ fn a_spent_restart_budget_fails_with_the_cause(lab: &Lab) -> Result<()> {
         &format!("SELECT (SELECT COUNT(*) FROM {schema}.history), COUNT(*) FROM {schema}.orders"),
         "0,100",
     )
+}
+
+/// Each stop comes later, so that some meet the job's first connections.
+fn a_job_can_be_stopped_as_it_starts(lab: &Lab) -> Result<()> {
+    let (source, sink) = (lab.server("8.4")?, lab.server("sink")?);
+    let mut job = shop(&source, &sink, &lab.schema(), 100)?;
+    for milliseconds in (0..300).step_by(30) {
+        job.start()?;
+        std::thread::sleep(Duration::from_millis(milliseconds));
+        job.terminate()?;
+    }
+    job.start()?;
+    job.converge()
 }
 
 fn sigterm_ends_with_a_checkpoint_and_old_ones_are_removed(lab: &Lab) -> Result<()> {

@@ -490,7 +490,8 @@ fn a_child_that_changes_its_key_keeps_the_sinks_own_columns(lab: &Lab) -> Result
         &job.target,
         "ALTER TABLE b ADD own INT; UPDATE b SET own = 7",
     )?;
-    in_one_batch(&mut job, "UPDATE b SET id = 2")?;
+    job.write("UPDATE b SET id = 2")?;
+    job.start()?;
     job.until_sink_has(&format!("SELECT * FROM {}.b", job.target), "2,1,7")
 }
 
