@@ -15,7 +15,7 @@ use std::collections::HashMap;
 use tailrace_core::{
     ddl::{Ddl, DdlAction, DdlOutcome, Trace},
     fault::Result,
-    table::{Column, TableName},
+    table::{Column, TableDef, TableName},
     target::Target,
 };
 
@@ -82,32 +82,31 @@ async fn evidence_of_alter(
             Ok(Evidence::DidNotRun)
         }
         Trace::AllColumns | Trace::Dropped(_) => Ok(Evidence::Ran),
-        Trace::Redefined(before) => evidence_of_columns(session, target, before).await,
+        Trace::Redefined(before) => match session.sink_definition(target).await? {
+            Some(sink) => Ok(evidence_of_columns(&sink, before, &target.def)),
+            None => Ok(Evidence::Unclear),
+        },
         Trace::Nothing => Ok(Evidence::Unclear),
     }
 }
 
 /// One column that is as it was shows that the ALTER did not run. One that is as it should be may
 /// have been so before.
-async fn evidence_of_columns(
-    session: &mut impl Session,
-    target: &Target,
-    before: &[Column],
-) -> Result<Evidence> {
+fn evidence_of_columns(sink: &TableDef, before: &[Column], after: &TableDef) -> Evidence {
     let mut evidence = Evidence::Ran;
     for old in before {
-        let found = session.column(target, &old.name).await?;
-        let (Some(found), Some(at)) = (found, target.def.find(&old.name)) else {
-            return Ok(Evidence::Unclear);
+        let (Some(in_sink), Some(in_after)) = (sink.find(&old.name), after.find(&old.name)) else {
+            return Evidence::Unclear;
         };
+        let found = &sink.columns[in_sink];
         if found.takes_the_same_values(old) {
-            return Ok(Evidence::DidNotRun);
+            return Evidence::DidNotRun;
         }
-        if !found.takes_the_same_values(&target.def.columns[at]) {
+        if !found.takes_the_same_values(&after.columns[in_after]) {
             evidence = Evidence::Unclear;
         }
     }
-    Ok(evidence)
+    evidence
 }
 
 /// Whether a RENAME is a swap, which frees no name and takes no new one.

@@ -5,7 +5,7 @@ use tailrace_core::{
     ddl::{Ddl, DdlOutcome},
     fault::Result,
     sink::{Branch, Committer, FencingToken, Ledger},
-    table::{Column, TableName},
+    table::{TableDef, TableName},
     target::Target,
 };
 
@@ -65,8 +65,8 @@ pub trait Session: Committer {
     /// Whether the target's table in the sink has a column of each name.
     async fn has_columns(&mut self, target: &Target, names: &[&str]) -> Result<bool>;
 
-    /// A column of that table, from a sink that runs the source's own statements.
-    async fn column(&mut self, _: &Target, _name: &str) -> Result<Option<Column>> {
+    /// That table's definition, from a sink that runs the source's own statements.
+    async fn sink_definition(&mut self, _: &Target) -> Result<Option<TableDef>> {
         Ok(None)
     }
 

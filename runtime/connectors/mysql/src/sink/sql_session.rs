@@ -5,7 +5,7 @@ use tailrace_core::{
     ddl::{Ddl, DdlAction, DdlOutcome},
     fault::Result,
     sink::{Branch, FencingToken, Ledger},
-    table::{Column, TableName},
+    table::{TableDef, TableName},
     target::Target,
 };
 use tailrace_sql_sink::{Resolution, check_epoch};
@@ -75,9 +75,8 @@ impl tailrace_sql_sink::Session for Session {
         Ok(names.iter().all(|name| sink.find(name).is_some()))
     }
 
-    async fn column(&mut self, target: &Target, name: &str) -> Result<Option<Column>> {
-        let sink = self.definition_for(target).await?;
-        Ok(sink.find(name).map(|at| sink.columns[at].clone()))
+    async fn sink_definition(&mut self, target: &Target) -> Result<Option<TableDef>> {
+        self.definition_for(target).await.map(Some)
     }
 
     async fn run_ddl(&mut self, attempt: &Ddl) -> Result<DdlOutcome> {
