@@ -403,6 +403,14 @@ impl<S: Database + ?Sized, K: Database + ?Sized> Job<'_, S, K> {
         })
     }
 
+    /// Runs the job until the sink equals the source and nothing is paused, and stops it cleanly.
+    pub fn mirror_and_stop(&mut self) -> Result<()> {
+        self.start()?;
+        self.mirror()?;
+        self.settle()?;
+        self.terminate()
+    }
+
     /// Waits until the two queries give the same rows.
     pub fn agree(&mut self, of_source: &str, of_sink: &str) -> Result<()> {
         let wanted = self.source.rows(of_source)?;

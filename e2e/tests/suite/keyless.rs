@@ -65,10 +65,7 @@ fn the_sinks_own_columns_stay_with_their_rows(lab: &Lab) -> Result<()> {
     for sink in ["sink", "pg-sink-18"] {
         let (source, sink) = (lab.database("8.4")?, lab.database(sink)?);
         let mut job = lab.job(&*source, &*sink, &format!("{TEN_ROWS}, (0)"))?;
-        job.start()?;
-        job.mirror()?;
-        job.settle()?;
-        job.terminate()?;
+        job.mirror_and_stop()?;
         sink.within(
             &job.target,
             "ALTER TABLE k ADD own INT; UPDATE k SET own = n",
@@ -87,10 +84,7 @@ fn a_generated_value_that_the_log_leaves_out_stays(lab: &Lab) -> Result<()> {
     let table = "CREATE TABLE k (n INT, twice INT AS (2 * n) STORED, v INT);
                  INSERT INTO k (n) VALUES (1), (2), (3), (4), (5)";
     let mut job = lab.job(&*source, &*sink, table)?;
-    job.start()?;
-    job.mirror()?;
-    job.settle()?;
-    job.terminate()?;
+    job.mirror_and_stop()?;
     sink.within(&job.target, "ALTER TABLE k MODIFY twice INT")?;
     job.write("SET binlog_row_image = MINIMAL; UPDATE k SET v = 0; SET binlog_row_image = FULL")?;
     job.start()?;
@@ -157,10 +151,7 @@ fn postgres_rows_of_every_type(lab: &Lab) -> Result<()> {
            FROM generate_series(1, {ROWS}) n"
     );
     let mut job = lab.job(&*source, &*sink, &table)?;
-    job.start()?;
-    job.mirror()?;
-    job.settle()?;
-    job.terminate()?;
+    job.mirror_and_stop()?;
     let one_of_two_alike =
         "DELETE FROM k WHERE ctid IN (SELECT ctid FROM k ORDER BY md5(ctid::text) LIMIT 200)";
     for change in CHANGES.into_iter().chain([one_of_two_alike]) {

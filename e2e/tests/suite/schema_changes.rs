@@ -131,10 +131,7 @@ fn an_alter_is_told_from_a_manual_change(
         INSERT INTO a VALUES (1, 1, 1.2345, 1), (2, 2, 2.3456, 2)";
     for point in ["control-recorded", "control-applied"] {
         let mut job = lab.job(&*source, &*sink, table)?;
-        job.start()?;
-        job.mirror()?;
-        job.settle()?;
-        job.terminate()?;
+        job.mirror_and_stop()?;
         // The sink's owner was first with a part of it.
         if change.contains("n BIGINT") {
             sink.within(&job.target, "ALTER TABLE a MODIFY n BIGINT")?;
@@ -166,10 +163,7 @@ fn a_dropped_cascade_is_told_from_a_manual_change(lab: &Lab) -> Result<()> {
         INSERT INTO parent VALUES (1), (2);
         INSERT INTO a VALUES (1, 1), (2, 2); INSERT INTO b VALUES (1), (2)";
     let mut job = lab.job(&*source, &*sink, tables)?;
-    job.start()?;
-    job.mirror()?;
-    job.settle()?;
-    job.terminate()?;
+    job.mirror_and_stop()?;
     job.write("ALTER TABLE a DROP FOREIGN KEY of_a")?;
     job.start_with(&[("TAILRACE_CRASH_AT", "control-recorded")])?;
     ensure!(job.wait()? == 137, "{}", job.log());

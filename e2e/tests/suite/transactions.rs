@@ -325,10 +325,7 @@ fn text_keys_unique_keys_and_cascades_are_written_on_several_connections(lab: &L
         values(2000, |n| format!("'p{n}', 'e{n}', ''"))
     );
     let mut job = lab.job(&*source, &*sink, &tables)?;
-    job.start()?;
-    job.mirror()?;
-    job.settle()?;
-    job.terminate()?;
+    job.mirror_and_stop()?;
     let note = "FOR EACH ROW INSERT INTO writers VALUES";
     sink.within(
         &job.target,
@@ -391,10 +388,7 @@ fn a_column_that_postgres_adds_tears_no_transaction(lab: &Lab) -> Result<()> {
     let (source, sink) = (lab.database("pg-18")?, lab.database("pg-sink-18")?);
     let tables = "CREATE TABLE a (id INT PRIMARY KEY); CREATE TABLE b (id INT PRIMARY KEY)";
     let mut job = lab.job(&*source, &*sink, tables)?;
-    job.start()?;
-    job.mirror()?;
-    job.settle()?;
-    job.terminate()?;
+    job.mirror_and_stop()?;
     job.write("ALTER TABLE b ADD n INT")?;
     job.write(
         "TRUNCATE a; INSERT INTO a VALUES (1); SELECT pg_logical_emit_message(true, 'other', '');
@@ -482,10 +476,7 @@ fn a_child_that_changes_its_key_keeps_the_sinks_own_columns(lab: &Lab) -> Result
         CREATE TABLE b (id INT PRIMARY KEY, a INT, FOREIGN KEY (a) REFERENCES a (id) ON DELETE CASCADE);
         INSERT INTO a VALUES (1); INSERT INTO b VALUES (1, 1)";
     let mut job = lab.job(&*source, &*sink, tables)?;
-    job.start()?;
-    job.mirror()?;
-    job.settle()?;
-    job.terminate()?;
+    job.mirror_and_stop()?;
     sink.within(
         &job.target,
         "ALTER TABLE b ADD own INT; UPDATE b SET own = 7",

@@ -108,18 +108,8 @@ fn upgrade<S: Server + ?Sized, K: Server + ?Sized>(job: &mut Job<'_, S, K>) {
 fn finish(job: &mut SqlJob<'_>) -> Result<()> {
     upgrade(job);
     job.write(CHANGES)?;
-    job.start()?;
-    job.mirror()?;
-    job.settle()?;
-    job.terminate()?;
+    job.mirror_and_stop()?;
     job.ensure_no_snapshot_repeated()
-}
-
-fn snapshot_and_stop(job: &mut SqlJob<'_>) -> Result<()> {
-    job.start()?;
-    job.mirror()?;
-    job.settle()?;
-    job.terminate()
 }
 
 /// The sink's ledger, or its marks, are ahead of the checkpoint.
@@ -161,7 +151,7 @@ fn in_a_snapshot(job: &mut SqlJob<'_>) -> Result<()> {
 /// One lane waits for a row that someone has locked, while the others go on.
 fn with_key_groups_apart(job: &mut SqlJob<'_>) -> Result<()> {
     job.spec["checkpoint"]["interval"] = "1h".into();
-    snapshot_and_stop(job)?;
+    job.mirror_and_stop()?;
     let (sink, schema) = (job.sink, job.target.clone());
     let rows: Vec<_> = (10..110).map(|id| format!("({id}, 0)")).collect();
     job.write(&format!(
@@ -186,7 +176,7 @@ fn with_key_groups_apart(job: &mut SqlJob<'_>) -> Result<()> {
 }
 
 fn in_ddl(job: &mut SqlJob<'_>, crash_point: &str) -> Result<()> {
-    snapshot_and_stop(job)?;
+    job.mirror_and_stop()?;
     job.write(CHANGES)?;
     job.write("ALTER TABLE heap RENAME COLUMN n TO m")?;
     job.write("INSERT INTO heap VALUES (3)")?;
@@ -196,7 +186,7 @@ fn in_ddl(job: &mut SqlJob<'_>, crash_point: &str) -> Result<()> {
 }
 
 fn with_branches(job: &mut SqlJob<'_>, crash_point: &str) -> Result<()> {
-    snapshot_and_stop(job)?;
+    job.mirror_and_stop()?;
     job.write(CHANGES)?;
     job.spec["sink"]["delivery"] = "TwoPhase".into();
     job.start_with(&[("TAILRACE_CRASH_AT", crash_point)])?;
@@ -206,7 +196,7 @@ fn with_branches(job: &mut SqlJob<'_>, crash_point: &str) -> Result<()> {
 
 /// The id that the release gave the row still names it.
 fn with_a_rejected_row(job: &mut SqlJob<'_>) -> Result<()> {
-    snapshot_and_stop(job)?;
+    job.mirror_and_stop()?;
     let rule = format!("small_{}", job.schema);
     let constraint = format!("ALTER TABLE items ADD CONSTRAINT {rule} CHECK (n < 100)");
     job.sink.within(&job.target, &constraint)?;
@@ -238,7 +228,7 @@ fn a_new_job_goes_on_from_a_savepoint(lab: &Lab) -> Result<()> {
     let sink = lab.database("sink")?;
     let mut job = lab.job(source, &*sink, TABLES)?;
     job.program = released_program()?;
-    snapshot_and_stop(&mut job)?;
+    job.mirror_and_stop()?;
     job.operate(json!({"name": "kept", "savepoint": {}}))?;
     job.until_status("the savepoint", |status| {
         status["operations"][0]["state"] == "Succeeded"
