@@ -9,7 +9,7 @@ use crate::{
     operation::OperationStatus,
     reason::Reason,
     spec::CdcJob,
-    status::{CdcJobStatus, Phase, Progress, TableNote, rfc3339},
+    status::{CdcJobStatus, Phase, Progress, TableNote, Verification, rfc3339},
 };
 
 /// Health and metrics, open to anyone.
@@ -86,6 +86,9 @@ pub struct JobReport {
     pub troubled_tables: Vec<TableNote>,
     pub withheld_changes: Vec<TableNote>,
     pub stale_tables: Vec<TableNote>,
+    pub verification: Option<Verification>,
+    /// The rows that a comparison found wrong and a repair then mended, over the job's life.
+    pub rows_repaired: u64,
     pub operations: Vec<OperationStatus>,
     pub progress: Progress,
     pub troubled_count: usize,
@@ -136,6 +139,7 @@ impl CdcJobStatus {
             self.troubled_tables.clone_from(&report.troubled_tables);
             self.withheld_changes.clone_from(&report.withheld_changes);
             self.stale_tables.clone_from(&report.stale_tables);
+            self.verification.clone_from(&report.verification);
             self.operations.clone_from(&report.operations);
             self.progress = Some(report.progress.clone());
         }

@@ -11,9 +11,9 @@ use crate::startup::Startup;
 #[x_kube(
     validation = Rule::new(
         "[has(self.recopy), has(self.skip), has(self.reset), has(self.savepoint), \
-         has(self.verify)].exists_one(given, given)"
+         has(self.verify), has(self.repair)].exists_one(given, given)"
     )
-    .message("needs exactly one of recopy, skip, reset, savepoint and verify"),
+    .message("needs exactly one of recopy, skip, reset, savepoint, verify and repair"),
 )]
 pub struct Operation {
     /// A name that no earlier operation of this job had: letters, digits, '-', '_' and '.'.
@@ -43,6 +43,10 @@ pub struct Operation {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1))]
     pub verify: Option<Vec<String>>,
+    /// Patterns of source tables to compare with the sink, and whose differing rows to write again.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1))]
+    pub repair: Option<Vec<String>>,
 }
 
 /// Asks for a checkpoint that is kept for good. It has no settings.

@@ -70,9 +70,10 @@ pub struct Sink {
     /// The schema in the sink that holds Tailrace's own records.
     #[serde(default = "default_state_schema")]
     pub state_schema: String,
-    /// MySQL's binlog does not show what a cascading foreign key changes, and only MySQL and
-    /// PostgreSQL sinks can repeat it. For any other, Fail refuses a table with such a key, and
-    /// Ignore lets it miss those changes.
+    /// MySQL's binlog does not show what a cascading foreign key changes. Where the sink cannot
+    /// repeat that, Repair compares the child table with the source after each such change, Fail
+    /// refuses the table, and Ignore lets a store or a sink of events miss those changes. A sink of
+    /// events cannot be repaired, so there Repair is as Fail.
     #[serde(default)]
     pub unlogged_cascades: UnloggedCascades,
 }
@@ -129,6 +130,7 @@ pub enum ExistingRows {
 #[derive(Serialize, Deserialize, JsonSchema, Clone, Copy, Debug, PartialEq, Eq, Default)]
 pub enum UnloggedCascades {
     #[default]
+    Repair,
     Fail,
     Ignore,
 }

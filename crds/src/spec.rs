@@ -99,6 +99,10 @@ pub struct CdcJobSpec {
     #[schemars(length(max = 100))]
     #[x_kube(merge_strategy = ListMerge::Map(vec!["name".into()]))]
     pub operations: Vec<Operation>,
+    /// Compares the sink with the source on a schedule. It is off by default, since it reads every
+    /// row.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub verify: Option<Verify>,
     /// Throttles, to spare the source and the sink.
     #[serde(default)]
     pub limits: Throttles,
@@ -135,6 +139,25 @@ pub enum DeletionPolicy {
     #[default]
     Retain,
     Delete,
+}
+
+/// How often a job compares all of its tables, and what it does about a difference.
+#[derive(Serialize, Deserialize, KubeSchema, Clone, Debug, PartialEq)]
+pub struct Verify {
+    /// From the end of one comparison to the start of the next, as a Go duration from 1s to 8760h.
+    #[schemars(length(max = 32))]
+    #[x_kube(validation = Rule::new(Verify::EVERY_RULE).message(Verify::EVERY_MESSAGE))]
+    pub every: GoDuration,
+    /// Writes the rows that differ again.
+    #[serde(default)]
+    pub repair: bool,
+}
+
+impl Verify {
+    const EVERY_RULE: &str = "self.matches('^([0-9]*[.]?[0-9]+(ns|us|µs|ms|s|m|h))+$') && \
+                              duration(self) >= duration('1s') && \
+                              duration(self) <= duration('8760h')";
+    pub(crate) const EVERY_MESSAGE: &str = "must be a duration from 1s to 8760h, such as 24h";
 }
 
 /// Limits on the load that a job puts on the source and the sink.

@@ -51,12 +51,27 @@ pub struct CdcJobStatus {
     /// Tables whose targets may hold rows that the source has deleted, at most 20.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub stale_tables: Vec<TableNote>,
+    /// What the last comparison under spec.verify found.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub verification: Option<Verification>,
     /// The latest 20 operations.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub operations: Vec<OperationStatus>,
     /// The figures of the running job, as `tailrace status` shows them.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub progress: Option<Progress>,
+}
+
+/// The outcome of a scheduled comparison of the sink with the source.
+#[derive(Serialize, Deserialize, JsonSchema, Clone, Debug, Default, PartialEq, Eq)]
+#[serde(rename_all = "camelCase")]
+pub struct Verification {
+    /// When it ended, in RFC 3339.
+    pub time: String,
+    /// How many tables differ or could not be compared, after any repair.
+    pub unequal_tables: i64,
+    /// What it found, and where the full result is.
+    pub message: String,
 }
 
 /// A time as the status gives it, in whole seconds.

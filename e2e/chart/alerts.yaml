@@ -117,3 +117,21 @@ tests:
         eval_time: 30m
         exp_samples:
           - {labels: '{alertname="TailraceOperatorLeaderless"}', value: 1}
+
+
+  - name: a sink that a scheduled comparison finds unequal alerts, until one finds it equal
+    interval: 1m
+    input_series:
+      - {series: 'tailrace_operator_leader{namespace="tailrace-system"}', values: 1x30}
+      - {series: 'tailrace_unequal_tables{job_namespace="shop", job_name="spoilt"}', values: 0 2x9 0x20}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 5m
+        exp_samples: []
+      - expr: *firing
+        eval_time: 6m
+        exp_samples:
+          - {labels: '{alertname="TailraceSinkDiffers", job_name="spoilt"}', value: 1}
+      - expr: *firing
+        eval_time: 12m
+        exp_samples: []

@@ -29,6 +29,9 @@ pub trait Database: Send + Sync {
     /// The statement that gives a column another type.
     fn retype(&self, table: &str, column: &str, to: &str) -> String;
 
+    /// From now on, notes in a table `written` the `id` of each row of `table` that anyone writes.
+    fn audit(&self, schema: &str, table: &str) -> Result<()>;
+
     /// How many transactions are prepared.
     fn prepared(&self) -> Result<usize>;
 

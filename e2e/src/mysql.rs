@@ -272,6 +272,17 @@ impl Database for MySql {
         format!("ALTER TABLE {table} MODIFY {column} {to}")
     }
 
+    fn audit(&self, schema: &str, table: &str) -> Result<()> {
+        self.within(schema, "CREATE TABLE written (id INT)")?;
+        for (event, row) in [("INSERT", "NEW"), ("UPDATE", "NEW"), ("DELETE", "OLD")] {
+            let trigger = format!(
+                "CREATE TRIGGER on_{event} AFTER {event} ON {table} FOR EACH ROW INSERT INTO written VALUES ({row}.id)"
+            );
+            self.within(schema, &trigger)?;
+        }
+        Ok(())
+    }
+
     fn prepared(&self) -> Result<usize> {
         Ok(self.rows("XA RECOVER")?.len())
     }

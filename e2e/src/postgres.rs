@@ -300,6 +300,18 @@ impl Database for Postgres {
         format!("ALTER TABLE {table} ALTER COLUMN {column} TYPE {to}")
     }
 
+    fn audit(&self, schema: &str, table: &str) -> Result<()> {
+        self.run(&format!(
+"SET search_path = {schema}; CREATE TABLE written (id int); GRANT ALL ON written TO cdc;
+             CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+               INSERT INTO {schema}.written VALUES (coalesce(NEW.id, OLD.id)); RETURN NULL;
+             END $$;
+             CREATE TRIGGER note AFTER INSERT OR UPDATE OR DELETE ON {table}
+               FOR EACH ROW EXECUTE FUNCTION note();
+             ALTER TABLE {table} ENABLE ALWAYS TRIGGER note"
+))
+    }
+
     fn prepared(&self) -> Result<usize> {
         Ok(self.rows("SELECT gid FROM pg_prepared_xacts")?.len())
     }

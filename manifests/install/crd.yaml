@@ -206,6 +206,13 @@ spec:
                       minItems: 1
                       nullable: true
                       type: array
+                    repair:
+                      description: Patterns of source tables to compare with the sink, and whose differing rows to write again.
+                      items:
+                        type: string
+                      minItems: 1
+                      nullable: true
+                      type: array
                     reset:
                       description: |-
                         Gives up the job's position and starts over, as source.startup would. Mode Initial snapshots
@@ -276,8 +283,8 @@ spec:
                   - name
                   type: object
                   x-kubernetes-validations:
-                  - message: needs exactly one of recopy, skip, reset, savepoint and verify
-                    rule: '[has(self.recopy), has(self.skip), has(self.reset), has(self.savepoint), has(self.verify)].exists_one(given, given)'
+                  - message: needs exactly one of recopy, skip, reset, savepoint, verify and repair
+                    rule: '[has(self.recopy), has(self.skip), has(self.reset), has(self.savepoint), has(self.verify), has(self.repair)].exists_one(given, given)'
                 maxItems: 100
                 type: array
                 x-kubernetes-list-map-keys:
@@ -1725,12 +1732,14 @@ spec:
                         type: boolean
                     type: object
                   unloggedCascades:
-                    default: Fail
+                    default: Repair
                     description: |-
-                      MySQL's binlog does not show what a cascading foreign key changes, and only MySQL and
-                      PostgreSQL sinks can repeat it. For any other, Fail refuses a table with such a key, and
-                      Ignore lets it miss those changes.
+                      MySQL's binlog does not show what a cascading foreign key changes. Where the sink cannot
+                      repeat that, Repair compares the child table with the source after each such change, Fail
+                      refuses the table, and Ignore lets a store or a sink of events miss those changes. A sink of
+                      events cannot be repaired, so there Repair is as Fail.
                     enum:
+                    - Repair
                     - Fail
                     - Ignore
                     type: string
@@ -2390,6 +2399,26 @@ spec:
                   - match
                   type: object
                 type: array
+              verify:
+                description: |-
+                  Compares the sink with the source on a schedule. It is off by default, since it reads every
+                  row.
+                nullable: true
+                properties:
+                  every:
+                    description: From the end of one comparison to the start of the next, as a Go duration from 1s to 8760h.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration from 1s to 8760h, such as 24h
+                      rule: self.matches('^([0-9]*[.]?[0-9]+(ns|us|µs|ms|s|m|h))+$') && duration(self) >= duration('1s') && duration(self) <= duration('8760h')
+                  repair:
+                    default: false
+                    description: Writes the rows that differ again.
+                    type: boolean
+                required:
+                - every
+                type: object
               workers:
                 default: 1
                 description: How many worker pods share the work. Also set by `kubectl scale`.
@@ -2662,6 +2691,25 @@ spec:
                   - table
                   type: object
                 type: array
+              verification:
+                description: What the last comparison under spec.verify found.
+                nullable: true
+                properties:
+                  message:
+                    description: What it found, and where the full result is.
+                    type: string
+                  time:
+                    description: When it ended, in RFC 3339.
+                    type: string
+                  unequalTables:
+                    description: How many tables differ or could not be compared, after any repair.
+                    format: int64
+                    type: integer
+                required:
+                - message
+                - time
+                - unequalTables
+                type: object
               withheldChanges:
                 description: The latest 20 schema changes that the sink did not get, in whole or in part.
                 items:

@@ -265,6 +265,14 @@ pub fn compute(job: &CdcJob, seen: &Observation, last: &CdcJobStatus, now: Time)
         status.coordinator.clone_from(&seen.coordinator);
         status.absorb(report);
     }
+    if let Some(verification) = &status.verification {
+        let is_equal = verification.unequal_tables == 0;
+        status.conditions.push(Condition {
+            reason: if is_equal { "Equal" } else { "NotEqual" }.into(),
+            message: verification.message.clone(),
+            ..condition("Verified", is_equal)
+        });
+    }
     if let Some(table) = status.stale_tables.first() {
         let message = format!("{}: {}", table.table, table.message);
         status.conditions.push(Condition {

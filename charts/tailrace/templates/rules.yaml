@@ -66,6 +66,14 @@ spec:
           annotations:
             summary: The job {{ $job }} has tables in trouble, which its lag leaves out.
             runbook: docs/troubleshooting.md#a-table-is-in-trouble
+        - alert: TailraceSinkDiffers
+          expr: |
+            {{ $perJob }} (tailrace_unequal_tables{ {{- $watched -}} }) > 0
+          for: 5m
+          labels: {severity: critical}
+          annotations:
+            summary: The sink of {{ $job }} differs from its source, or could not be compared with it.
+            runbook: docs/troubleshooting.md#the-sink-differs
         - alert: TailraceLagUnknown
           expr: |
             {{ $perJob }} (tailrace_job_phase{ {{- $watched -}} , phase=~"Snapshotting|Streaming|Recovering"}) == 1

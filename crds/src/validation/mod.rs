@@ -7,6 +7,8 @@ mod server;
 mod sink;
 mod source;
 
+use std::time::Duration;
+
 use serde_json::Value;
 
 use self::{
@@ -16,7 +18,7 @@ use self::{
 use crate::{
     invalid::Invalid,
     selection::Routes,
-    spec::{CdcJob, Restart, Throttles, Transform},
+    spec::{CdcJob, CdcJobSpec, Restart, Throttles, Transform, Verify},
 };
 
 impl CdcJob {
@@ -53,6 +55,7 @@ impl CdcJob {
         )?;
         check_restart(&spec.restart)?;
         operation::check(spec)?;
+        check_verify(spec)?;
         check_limits(&spec.limits)?;
         if let Some(template) = &spec.pod_template {
             check_pod_template(template)?;
@@ -88,6 +91,23 @@ fn check_restart(restart: &Restart) -> Result<(), Invalid> {
         check_duration("spec.restart.delay", delay)?;
     }
     Ok(())
+}
+
+fn check_verify(spec: &CdcJobSpec) -> Result<(), Invalid> {
+    let Some(verify) = &spec.verify else {
+        return Ok(());
+    };
+    require(
+        !spec.sink.takes_events(),
+        "spec.verify",
+        "needs a sink with tables to compare; remove it",
+    )?;
+    let range = Duration::from_secs(1)..=Duration::from_secs(8760 * 3600);
+    let is_valid = verify
+        .every
+        .get()
+        .is_some_and(|every| range.contains(&every));
+    require(is_valid, "spec.verify.every", Verify::EVERY_MESSAGE)
 }
 
 fn check_limits(limits: &Throttles) -> Result<(), Invalid> {

@@ -41,6 +41,7 @@ fn check_operation(field: &str, operation: &Operation, source: &Source) -> Resul
         reset,
         savepoint,
         verify,
+        repair,
     } = operation;
     let plain = name.len() <= 128
         && name.starts_with(|c: char| c.is_ascii_alphanumeric())
@@ -56,17 +57,21 @@ fn check_operation(field: &str, operation: &Operation, source: &Source) -> Resul
         reset.is_some(),
         savepoint.is_some(),
         verify.is_some(),
+        repair.is_some(),
     ];
     require(
         exactly_one(&given),
         field,
-        "needs exactly one of recopy, skip, reset, savepoint and verify",
+        "needs exactly one of recopy, skip, reset, savepoint, verify and repair",
     )?;
     if let Some(tables) = recopy {
         check_patterns(&format!("{field}.recopy"), tables)?;
     }
     if let Some(tables) = verify {
         check_patterns(&format!("{field}.verify"), tables)?;
+    }
+    if let Some(tables) = repair {
+        check_patterns(&format!("{field}.repair"), tables)?;
     }
     if let Some(id) = skip {
         require(

@@ -164,7 +164,10 @@ impl Server for Search {
             "",
         )?;
         let (found, mut rows) = (
-            get(self.port, &format!("/{schema}.*/_search?size=10000"))?,
+            get(
+                self.port,
+                &format!("/{schema}.*/_search?size=10000&allow_partial_search_results=false"),
+            )?,
             Rows::new(),
         );
         for hit in found["hits"]["hits"].as_array().context("no hits")? {
@@ -174,9 +177,12 @@ impl Server for Search {
                 row.contains_key("document")
                     .then(|| ("_id".into(), about["_id"].clone())),
             );
-            rows.entry(about["_index"][schema.len() + 1..].into())
-                .or_default()
-                .push(row);
+            // An index that has been replaced goes by its alias.
+            let index = &about["_index"][schema.len() + 1..];
+            let table = index
+                .split_once("@tailrace")
+                .map_or(index, |(alias, _)| alias);
+            rows.entry(table.into()).or_default().push(row);
         }
         Ok(rows)
     }

@@ -98,8 +98,8 @@ fn mistakes_in_the_manifest(lab: &Lab) -> Result<()> {
             &["spec.source.tables[1]", "matches no table", "spelling"],
         ),
         (
-            json!({"source": {"tables": [format!("{schema}.u")]}}),
-            &["cascading", "add that table"],
+            json!({"source": {"tables": [format!("{schema}.u")]}, "sink": {"existingRows": "Keep"}}),
+            &["is not captured", "existingRows is Keep"],
         ),
         (
             json!({"source": {"startup": {"mode": "Position", "position": "binlog.000001:4"}}}),
@@ -231,7 +231,7 @@ fn a_purged_binlog_is_never_a_new_snapshot(lab: &Lab) -> Result<()> {
 fn a_target_that_has_rows(lab: &Lab) -> Result<()> {
     for (choice, expected) in [
         ("Keep", "1,one,mine 2,two,\\N 9,old,mine"),
-        ("Replace", "1,one,\\N 2,two,\\N"),
+        ("Replace", "1,one,mine 2,two,\\N"),
     ] {
         let pair = filled(lab)?;
         let table = format!("{}.t", pair.schema);

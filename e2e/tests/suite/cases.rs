@@ -61,7 +61,10 @@ const MAY_REPEAT_SNAPSHOTS: &[&str] = &[
 ];
 
 /// These must have one, as they change rows in ways that the binlog does not show.
-const MUST_REPEAT_SNAPSHOTS: &[&str] = &["ddl-add-auto-increment", "ddl-partition-exchange"];
+const MUST_REPEAT_SNAPSHOTS: &[&str] = &["ddl-add-auto-increment"];
+
+/// These must have a repair, as their rows are in doubt and their definitions are not.
+const MUST_REPAIR: &[&str] = &["ddl-partition-exchange"];
 
 /// The sample runs these from 8.4 in every mode, as the full matrix runs all.
 const SAMPLED_IN_EVERY_MODE: &[&str] = &[
@@ -177,11 +180,16 @@ fn judge(job: &mut Job<'_>, case: &str) -> Result<()> {
     if job.target == job.schema {
         job.says("verify", 0, &["the sink equals the source"])?;
     }
+    let log = job.log();
+    // MariaDB's binlog spells the savepoint's name as the ROLLBACK did.
+    let must_repair = MUST_REPAIR.contains(&case)
+        || (case == "txn-savepoint-accents" && job.source.flavor == Flavor::MariaDb);
+    ensure!(
+        log.contains("repairing") == must_repair || MAY_REPEAT_SNAPSHOTS.contains(&case),
+        "repairs:\n{log}"
+    );
     let repeated = job.snapshots()?.repeated;
-    let is_expected = if case == "txn-savepoint-accents" && job.source.flavor == Flavor::MariaDb {
-        // Its binlog spells the name as the ROLLBACK did. So `early` and `kept`, and no bystander.
-        repeated == 2
-    } else if MUST_REPEAT_SNAPSHOTS.contains(&case) {
+    let is_expected = if MUST_REPEAT_SNAPSHOTS.contains(&case) {
         repeated > 0
     } else {
         repeated == 0 || MAY_REPEAT_SNAPSHOTS.contains(&case)

@@ -4,7 +4,9 @@
 //!
 //! A test that this machine cannot run is reported as ignored, with the reason; under CI it fails.
 
+mod asides;
 mod bad_input;
+mod cascades;
 mod cases;
 mod checks;
 mod conformance;
@@ -28,10 +30,12 @@ mod postgres_sink;
 mod postgres_source;
 mod progress;
 mod recovery;
+mod repairs;
 mod routing;
 mod schema_changes;
 mod shop;
 mod snapshots;
+mod source_locks;
 mod stale_rows;
 mod startup;
 mod store_faults;
@@ -426,6 +430,10 @@ fn main() -> Result<ExitCode> {
         operations::add,
         checks::add,
         snapshots::add,
+        asides::add,
+        repairs::add,
+        cascades::add,
+        source_locks::add,
         bad_input::add,
         startup::add,
         schema_changes::add,

@@ -190,6 +190,9 @@ fn a_reset_into_the_past_repeats_nothing_and_forgets_no_table(lab: &Lab) -> Resu
     let past = pair.source.value("SELECT @@gtid_executed")?;
     pair.run("INSERT INTO history VALUES (2, 2)")?;
     job.until_sink_has(&format!("SELECT COUNT(*) FROM {schema}.history"), "3")?;
+    job.kill();
+    pair.sink
+        .run(&format!("ALTER TABLE {schema}.orders DROP CHECK polite"))?;
     job.operate(json!({"name": "back", "reset": {"mode": "Position", "position": past}}))?;
     pair.run("INSERT INTO history VALUES (3, 3)")?;
     job.converge()

@@ -119,6 +119,7 @@ impl<'a> Case<'a> {
         job.until_sink_has("SELECT n FROM step", "0")?;
         job.settle()?;
         execute(job.sink, self.part("copied"))?;
+        let kept = self.kept(job.sink)?;
         if mode == Mode::Killed {
             job.kill();
         }
@@ -133,7 +134,18 @@ impl<'a> Case<'a> {
             job.start()?;
         }
         job.until_sink_has("SELECT n FROM step", "1")?;
-        self.judge(&mut job)
+        self.judge(&mut job)?;
+        let now = self.kept(job.sink)?;
+        ensure!(now == kept, "{now:?} was {kept:?}:\n{}", job.log());
+        Ok(())
+    }
+
+    fn kept(&self, sink: &Postgres) -> Result<Vec<Vec<String>>> {
+        let mut answers = Vec::new();
+        for query in self.part("kept").lines() {
+            answers.extend(sink.connect()?.rows(query)?);
+        }
+        Ok(answers)
     }
 
     fn judge(&self, job: &mut PgJob<'_>) -> Result<()> {

@@ -102,12 +102,7 @@ fn cascades_that_the_binlog_hides_are_repeated(lab: &Lab) -> Result<()> {
     )?;
     job.mirror()?;
     job.terminate()?;
-    job.ensure_no_snapshot_repeated()?;
-    let collated = "CREATE TABLE p (code VARCHAR(3) PRIMARY KEY); CREATE TABLE c (code \
-                    VARCHAR(3), FOREIGN KEY (code) REFERENCES p (code) ON DELETE CASCADE)";
-    lab.job(&*source, &*sink, collated)?
-        .says("run", 2, &["binary collation"])
-        .map(drop)
+    job.ensure_no_snapshot_repeated()
 }
 
 fn a_table_that_its_owner_made_keeps_its_shape(lab: &Lab) -> Result<()> {
@@ -146,8 +141,9 @@ fn a_table_that_its_owner_made_keeps_its_shape(lab: &Lab) -> Result<()> {
     )?;
     job.until_sink_has(&all, "1,3.00,{\"a\": 1},t,edited 2,2.00,\\N,f,mine")?;
     job.settle()?;
+    sink.within(&job.target, "UPDATE p SET price = 9")?;
     job.operate(json!({"name": "again", "recopy": ["*.p"]}))?;
-    job.until_sink_has(&all, "1,3.00,{\"a\": 1},t,mine 2,2.00,\\N,f,mine")
+    job.until_sink_has(&all, "1,3.00,{\"a\": 1},t,edited 2,2.00,\\N,f,mine")
 }
 
 fn a_trigger_that_the_account_cannot_turn_off_stops_its_table(lab: &Lab) -> Result<()> {

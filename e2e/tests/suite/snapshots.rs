@@ -8,17 +8,13 @@ use tailrace_e2e::{
     workload::numbers,
 };
 
-use crate::{Lab, Suite, tests};
+use crate::{Lab, Suite, shop::under_traffic, tests};
 
 pub fn add(suite: &mut Suite) {
     tests!(suite:
         load_data_is_used_and_its_warnings_do_not_pass,
         plain_indexes_are_built_after_the_rows,
-    );
-    suite.add_unless(
-        crate::without_mariadb("mariadb"),
-        "snapshots::a_lock_in_mariadb_waits_only_as_a_last_resort",
-        a_lock_in_mariadb_waits_only_as_a_last_resort,
+        unique_values_that_move_between_chunks_arrive_in_postgres,
     );
 }
 
@@ -106,36 +102,33 @@ fn plain_indexes_are_built_after_the_rows(lab: &Lab) -> Result<()> {
     Ok(())
 }
 
-/// One that waits can make the application's ALTER fail with a deadlock.
-fn a_lock_in_mariadb_waits_only_as_a_last_resort(lab: &Lab) -> Result<()> {
-    let (source, sink) = (
-        MySql::source(Flavor::MariaDb, &["--general-log=ON", "--log-output=TABLE"])?,
-        lab.server("sink")?,
+/// A second unique key is built after the rows, when two chunks may have given one value to two rows.
+fn unique_values_that_move_between_chunks_arrive_in_postgres(lab: &Lab) -> Result<()> {
+    let (source, sink) = (lab.database("8.4")?, lab.database("pg-sink-18")?);
+    let setup = format!(
+        "CREATE TABLE t (id INT PRIMARY KEY, v INT UNIQUE); INSERT INTO t SELECT n, n FROM {}; ANALYZE TABLE t",
+        numbers(20_000)
     );
-    let mut job = lab.job(
-        &source,
-        &*sink,
-        "CREATE TABLE keyed (id INT PRIMARY KEY); CREATE TABLE keyless (n INT); CREATE TABLE busy \
-         (n INT)",
-    )?;
-    let mut writer = source.connect()?;
-    writer.run(&format!(
-        "BEGIN; INSERT INTO {}.busy VALUES (1)",
-        job.schema
-    ))?;
-    job.start()?;
-    job.until("a lock that waits", |_| {
-        ensure!(!statements(&source, "LOCK TABLES%READ")?.is_empty());
-        Ok(())
+    let mut job = lab.job(&*source, &*sink, &setup)?;
+    job.spec["limits"] = json!({"sourceRowsPerSecond": 10_000});
+    let schema = job.schema.clone();
+    let hand_on = |number: u32| {
+        let (early, late) = (1 + number, 20_000 - number);
+        source.within(
+            &schema,
+            &format!(
+                "UPDATE t SET v = -v WHERE id = {early}; UPDATE t SET v = {early} WHERE id = {late}"
+            ),
+        )
+    };
+    under_traffic(hand_on, |_| {
+        job.start()?;
+        job.until_snapshotted("t")
     })?;
-    writer.run("COMMIT")?;
-    job.converge()?;
-    job.settle()?;
-    let waited = statements(&source, "LOCK TABLES%READ")?;
-    ensure!(
-        waited.iter().all(|lock| lock.contains("busy")),
-        "{waited:?}"
+    job.mirror()?;
+    let keys = format!(
+        "SELECT count(*) FROM pg_index WHERE indrelid = '{schema}.t'::regclass AND indisunique"
     );
-    ensure!(!statements(&source, "LOCK TABLES%keyless%NOWAIT")?.is_empty());
-    Ok(())
+    job.until_sink_has(&keys, "2")?;
+    job.ensure_no_snapshot_repeated()
 }

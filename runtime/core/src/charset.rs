@@ -17,6 +17,60 @@ pub fn is_utf8(collation: &str) -> bool {
     matches!(charset_of(collation), "utf8mb4" | "utf8mb3")
 }
 
+/// What can be said of a collation's equality without its tables.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Equality {
+    Bytes,
+    /// By bytes, but for spaces at the end.
+    Padded,
+    /// Printable ASCII with no space at the end is equal if it is but for its case.
+    Caseless,
+    Unknown,
+}
+
+/// What follows the character set in the names of the collations that are [`Equality::Caseless`].
+const CASELESS: [&str; 9] = [
+    "0900_ai_ci",
+    "0900_as_ci",
+    "general_ci",
+    "general_nopad_ci",
+    "swedish_ci",
+    "uca1400_ai_ci",
+    "uca1400_as_ci",
+    "unicode_520_ci",
+    "unicode_ci",
+];
+
+impl Equality {
+    pub fn of(collation: Option<&str>) -> Self {
+        let Some((charset, rest)) = collation.and_then(|name| name.split_once('_')) else {
+            return Self::Bytes;
+        };
+        if rest == "0900_bin" || rest == "nopad_bin" {
+            Self::Bytes
+        } else if !["ascii", "latin1", "utf8mb3", "utf8mb4"].contains(&charset) {
+            Self::Unknown
+        } else if rest == "bin" {
+            Self::Padded
+        } else if CASELESS.contains(&rest) {
+            Self::Caseless
+        } else {
+            Self::Unknown
+        }
+    }
+
+    /// Whether that says all there is to say about this text.
+    pub fn covers(self, text: &[u8]) -> bool {
+        let is_padded = text.ends_with(b" ");
+        match self {
+            Self::Bytes => true,
+            Self::Padded => !is_padded,
+            Self::Caseless => !is_padded && text.iter().all(|byte| (b' '..=b'~').contains(byte)),
+            Self::Unknown => false,
+        }
+    }
+}
+
 /// `None` unless it is certainly what the server would make of it: tables of other sets differ in a
 /// few places.
 pub fn to_utf8<'a>(text: &'a [u8], collation: &str) -> Option<Cow<'a, str>> {

@@ -117,6 +117,40 @@ pub enum DdlAction {
         target: Arc<Target>,
         change: Mirroring,
     },
+    /// Make ready for a snapshot that readers are not to see under way. The table stays as it is.
+    SetAside(Aside),
+    /// Give the tables the definitions and the rows of their asides, which stay until a checkpoint
+    /// has made them [obsolete](crate::sink::Obsolete). SQL sinks change all the rows in one
+    /// transaction.
+    Replace(Vec<Aside>),
+}
+
+/// A new snapshot of a table that people may be reading.
+///
+/// A SQL sink loads it into a table of its own. A store of keys writes it over the old rows if it
+/// can, and keeps under the aside's name whatever it needs to tell the two apart.
+#[derive(Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
+pub struct Aside {
+    pub name: TableName,
+    /// The table whose rows it is to replace.
+    pub target: Arc<Target>,
+    pub create: Statement,
+    /// What becomes of the table's rows that the snapshot lacks.
+    pub rows: ExistingRows,
+    pub reshape: Reshape,
+    /// The old rows were written in this era or an earlier one, and the new ones in later ones.
+    pub era: Era,
+}
+
+impl Aside {
+    /// What the names of all asides begin with.
+    pub const PREFIX: &str = "tailrace_aside_";
+
+    /// The target by which rows are written to it, under its own name.
+    pub fn own_target(&self) -> Target {
+        let target = self.target.set_aside(self.target.id, &self.name);
+        target.as_written().into_owned()
+    }
 }
 
 /// The way from one definition to the next. The rows get a new column's default, and keep all other
@@ -153,51 +187,61 @@ pub enum Reshape {
     Widen {
         backfill: bool,
     },
-    /// Create it anew, unless it has columns or indexes beyond these, which are its owner's: then
-    /// widen.
+    /// Give it the target's definition. These are the parts that the job gave it before, which go if
+    /// the target lacks them. All others are its owner's, and stay.
     Rebuild {
         columns: Vec<String>,
         indexes: Vec<String>,
+        constraints: Vec<String>,
     },
 }
 
 impl DdlAction {
     pub fn tables(&self) -> Vec<TableName> {
         match self {
-            Self::Prepare { target, .. }
-            | Self::Alter { target, .. }
-            | Self::Adapt { target, .. }
-            | Self::Mirror { target, .. }
-            | Self::Index { target, .. } => {
-                vec![target.name.clone()]
-            }
             Self::Rename(moves) => moves
                 .iter()
                 .flat_map(|(from, to)| [from.clone(), to.clone()])
                 .collect(),
             Self::Truncate(name) | Self::Drop(name) => vec![name.clone()],
+            _ => {
+                let targets = self.targets().into_iter();
+                targets.map(|target| target.name.clone()).collect()
+            }
         }
     }
 
-    pub fn target(&self) -> Option<&Arc<Target>> {
+    pub fn targets(&self) -> Vec<&Arc<Target>> {
         match self {
             Self::Prepare { target, .. }
             | Self::Alter { target, .. }
             | Self::Adapt { target, .. }
             | Self::Mirror { target, .. }
-            | Self::Index { target, .. } => Some(target),
-            Self::Rename(_) | Self::Truncate(_) | Self::Drop(_) => None,
+            | Self::Index { target, .. }
+            | Self::SetAside(Aside { target, .. }) => vec![target],
+            Self::Replace(asides) => asides.iter().map(|aside| &aside.target).collect(),
+            Self::Rename(_) | Self::Truncate(_) | Self::Drop(_) => Vec::new(),
         }
     }
 
-    pub fn target_mut(&mut self) -> Option<&mut Arc<Target>> {
+    pub fn targets_mut(&mut self) -> Vec<&mut Arc<Target>> {
         match self {
             Self::Prepare { target, .. }
             | Self::Alter { target, .. }
             | Self::Adapt { target, .. }
             | Self::Mirror { target, .. }
-            | Self::Index { target, .. } => Some(target),
-            Self::Rename(_) | Self::Truncate(_) | Self::Drop(_) => None,
+            | Self::Index { target, .. }
+            | Self::SetAside(Aside { target, .. }) => vec![target],
+            Self::Replace(asides) => asides.iter_mut().map(|aside| &mut aside.target).collect(),
+            Self::Rename(_) | Self::Truncate(_) | Self::Drop(_) => Vec::new(),
+        }
+    }
+
+    pub fn asides(&self) -> &[Aside] {
+        match self {
+            Self::SetAside(aside) => std::slice::from_ref(aside),
+            Self::Replace(asides) => asides,
+            _ => &[],
         }
     }
 

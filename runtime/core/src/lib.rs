@@ -15,6 +15,7 @@ pub mod finding;
 pub mod fold;
 pub mod json;
 mod literal;
+pub mod lookout;
 pub mod net_effect;
 pub mod position;
 pub mod record;

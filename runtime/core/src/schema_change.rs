@@ -38,13 +38,16 @@ pub enum SchemaChange {
     /// One after another, as one atomic step.
     Rename(Vec<(TableName, TableName)>),
     Truncate(TableName),
-    /// Some of its partitions were truncated, and there is no telling which rows they had: snapshot
+    /// Some of its partitions were truncated, and there is no telling which rows they had: repair
     /// it.
     TruncatePart(TableName),
     Drop(TableName),
     /// The table exists, but what the statement made of it cannot be worked out: snapshot it.
     Unrepeatable(TableName),
-    /// Rows changed that the log does not show, in tables that it does not name: snapshot them all.
+    /// Its definition stands, but its rows may have changed in a way that the log does not show:
+    /// repair it.
+    Unsure(TableName),
+    /// Rows changed that the log does not show, in tables that it does not name: repair them all.
     Untraceable,
     /// Something happened to the table that must not be passed over: stop it.
     NotUnderstood {
@@ -54,19 +57,32 @@ pub enum SchemaChange {
 }
 
 impl SchemaChange {
-    pub fn touches(&self, table: &TableName) -> bool {
+    /// Its one table, unless it is about several or about a schema.
+    pub fn table(&self) -> Option<&TableName> {
         match self {
-            Self::SchemaDefault { .. } | Self::Restate { .. } => false,
-            Self::DropSchema(schema) => *schema == table.schema,
-            Self::Rename(moves) => moves.iter().any(|(from, to)| from == table || to == table),
-            Self::Untraceable => true,
             Self::Create { name, .. }
             | Self::Alter { name, .. }
+            | Self::Restate { name, .. }
             | Self::NotUnderstood { name, .. }
             | Self::Truncate(name)
             | Self::TruncatePart(name)
             | Self::Drop(name)
-            | Self::Unrepeatable(name) => name == table,
+            | Self::Unrepeatable(name)
+            | Self::Unsure(name) => Some(name),
+            Self::SchemaDefault { .. }
+            | Self::DropSchema(_)
+            | Self::Rename(_)
+            | Self::Untraceable => None,
+        }
+    }
+
+    pub fn touches(&self, table: &TableName) -> bool {
+        match self {
+            Self::Restate { .. } => false,
+            Self::DropSchema(schema) => *schema == table.schema,
+            Self::Rename(moves) => moves.iter().any(|(from, to)| from == table || to == table),
+            Self::Untraceable => true,
+            _ => self.table() == Some(table),
         }
     }
 }

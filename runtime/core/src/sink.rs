@@ -267,6 +267,8 @@ pub struct Obsolete {
     pub chunks: Vec<(u64, u64)>,
     /// Whether no DDL is pending that could have left a trace.
     pub ddl_traces: bool,
+    /// The asides that nothing uses any more, each with its table. They need not exist.
+    pub asides: Vec<(TableName, TableName)>,
 }
 
 /// One connection that writes rows. Every write joins the open transaction. A record commits with

@@ -23,6 +23,13 @@ pub struct KeyRange {
     pub through: Option<Row>,
 }
 
+/// Stands for a set of rows, in any order.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Checksum {
+    pub rows: u64,
+    pub sum: String,
+}
+
 /// One connection that reads tables, a chunk at a time.
 #[async_trait]
 pub trait SnapshotReader: Send {
@@ -54,6 +61,12 @@ pub trait SnapshotReader: Send {
         range: &KeyRange,
         batches: mpsc::Sender<Vec<Row>>,
     ) -> Result<()>;
+
+    /// What the server makes of the rows in the range, if it can sum them up. Equal rows give equal
+    /// checksums in servers of one kind.
+    async fn checksum(&mut self, _: &Target, _: &KeyRange) -> Result<Option<Checksum>> {
+        Ok(None)
+    }
 
     /// For a source with no history of DDL: whether the table may have been truncated, or lost a
     /// partition, since it was described.

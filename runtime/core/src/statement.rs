@@ -12,6 +12,8 @@ pub struct Statement {
     pub settings: Vec<(String, String)>,
     /// From a source that gives no text: each generated column's name and expression.
     pub generated: Vec<(String, String)>,
+    /// A new table's second unique keys may be left out, and built with its other late indexes.
+    pub defers_unique_keys: bool,
 }
 
 /// A part of a [`Statement`].
@@ -35,6 +37,9 @@ pub struct IndexClause {
 }
 
 impl Statement {
+    /// Stands for a table's partitioning among its constraints. No constraint has this name.
+    pub const PARTITIONING: &str = "";
+
     /// One with no text, from which the sink makes the table by its definition.
     pub fn outline(def: &TableDef) -> Self {
         let plain = def.indexes.iter().filter(|index| !index.is_unique());
@@ -55,6 +60,19 @@ impl Statement {
             .pieces
             .iter()
             .any(|piece| matches!(piece, Piece::Text(_)))
+    }
+
+    /// The names of its constraints, with [`Self::PARTITIONING`] if it has that.
+    pub fn constraints(&self) -> Vec<String> {
+        let mut names = Vec::new();
+        for piece in &self.pieces {
+            match piece {
+                Piece::Constraint(name) => names.push(name.clone()),
+                Piece::Partitioning(_) => names.push(Self::PARTITIONING.into()),
+                Piece::Text(_) | Piece::Table(_) | Piece::Index(_) => {}
+            }
+        }
+        names
     }
 
     pub fn has_index(&self, name: &str) -> bool {

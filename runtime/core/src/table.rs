@@ -209,6 +209,15 @@ impl Column {
             .is_some_and(|clause| clause.ends_with("VIRTUAL"))
     }
 
+    /// Whether all servers of its dialect put its values in one order, whatever their locales.
+    pub fn has_fixed_order(&self) -> bool {
+        matches!(
+            self.data_type,
+            DataType::Int { .. } | DataType::Decimal { .. }
+        ) || self.data_type.has_date()
+            || self.type_sql == "uuid"
+    }
+
     /// Whether two values are equal only if their bytes are.
     pub fn compares_bytewise(&self) -> bool {
         match self.data_type {

@@ -44,6 +44,8 @@ pub struct Target {
     pub derivation: Option<Derivation>,
     /// Its paused changes are stored with their stamps.
     pub stamped: bool,
+    /// Its rows go to the [aside](crate::ddl::Aside) of this name.
+    pub aside: Option<TableName>,
 }
 
 /// How a target's rows are made from the source's.
@@ -74,6 +76,9 @@ pub struct CascadeGroup {
     pub referenced: Vec<usize>,
     /// The group's cascading keys, each with its child, for a sink that has none of its own.
     pub keys: Vec<(TableName, ForeignKey)>,
+    /// The children's columns in those keys that are compared without regard to case. Such a sink is
+    /// given a cascade through one only while all of its values are ASCII.
+    pub caseless: Vec<(TableName, String)>,
     /// Later changes may be written before a delete that cascades: each child has only one parent,
     /// and no column that is set to NULL has children of its own.
     pub may_be_overtaken: bool,
@@ -105,6 +110,7 @@ impl Target {
             consistent_snapshot: false,
             derivation: None,
             stamped: false,
+            aside: None,
         }
     }
 
@@ -140,6 +146,42 @@ impl Target {
             )),
             None => Cow::Borrowed(self),
         }
+    }
+
+    /// The same table, in the same key groups, but written as if nothing cascaded.
+    pub fn without_cascades(&self, id: u64) -> Self {
+        Self {
+            id,
+            cascade_group: None,
+            ..self.clone()
+        }
+    }
+
+    /// The same rows, on their way to an aside.
+    pub fn set_aside(&self, id: u64, aside: &TableName) -> Self {
+        Self {
+            aside: Some(aside.clone()),
+            ..self.without_cascades(id)
+        }
+    }
+
+    /// The table that a SQL sink writes: the aside if there is one, which has no foreign keys.
+    pub fn as_written(&self) -> Cow<'_, Self> {
+        let Some(aside) = &self.aside else {
+            return Cow::Borrowed(self);
+        };
+        let def = TableDef {
+            foreign_keys: Vec::new(),
+            ..TableDef::clone(&self.def)
+        };
+        Cow::Owned(Self {
+            name: aside.clone(),
+            def: Arc::new(def),
+            keeps_shape: false,
+            shared: false,
+            aside: None,
+            ..self.clone()
+        })
     }
 
     /// Gives `take` the change with its key group. A row that moves between keys becomes a delete

@@ -5,7 +5,8 @@
 
 use tailrace_core::{
     fault::{Fault, Reason, Result},
-    sink::{Branch, SinkInfo},
+    sink::{Branch, Obsolete, SinkInfo},
+    table::TableName,
 };
 
 use crate::{
@@ -13,7 +14,7 @@ use crate::{
     job::Job,
     scope::capabilities::keeps_mark,
     state::header::Header,
-    stored::paths,
+    stored::{checkpoint::Manifest, paths},
 };
 
 /// How much a cleanup removes.
@@ -33,7 +34,13 @@ pub async fn erase(job: &Job, owner: Option<&str>, extent: Extent) -> Result<Vec
         Err(fault) if !extent.force => return Err(fault),
         sink => sink,
     };
-    let claimed = claim_last(job, owner, extent).await?;
+    let manifest = claim_last(job, owner, extent).await?;
+    let mut asides = Vec::new();
+    let mut claimed = None;
+    if let Some(manifest) = manifest {
+        asides.extend(manifest.state.sink.asides);
+        claimed = Some(manifest.header);
+    }
     let mut done = Vec::new();
     if extent.force
         && let Some(header) = &claimed
@@ -44,6 +51,9 @@ pub async fn erase(job: &Job, owner: Option<&str>, extent: Extent) -> Result<Vec
         (Err(fault), Some(line)) => return Err(fault.about(format_args!("{line}, but"))),
         (sink, _) => sink?,
     };
+    if let Some(header) = claimed.as_ref().filter(|_| !asides.is_empty()) {
+        remove_asides(job, header, asides).await?;
+    }
     done.extend(erase_ledger(job, claimed.as_ref(), sink, extent).await?);
     if let Some(header) = &claimed {
         done.extend(job.source.release(job.follower(header)).await?);
@@ -66,8 +76,8 @@ pub async fn erase(job: &Job, owner: Option<&str>, extent: Extent) -> Result<Vec
     Ok(done)
 }
 
-/// Returns the claim's header, or `None` if there is no checkpoint.
-async fn claim_last(job: &Job, owner: Option<&str>, extent: Extent) -> Result<Option<Header>> {
+/// Returns the claim, or `None` if there is no checkpoint.
+async fn claim_last(job: &Job, owner: Option<&str>, extent: Extent) -> Result<Option<Manifest>> {
     let mut last = match job.store.latest().await {
         Err(fault) if extent.force && fault.reason == Reason::CorruptCheckpoint => None,
         last => last?,
@@ -99,7 +109,21 @@ async fn claim_last(job: &Job, owner: Option<&str>, extent: Extent) -> Result<Op
     if !job.store.publish(&manifest).await? {
         return Err(claim::contested());
     }
-    Ok(Some(manifest.header))
+    Ok(Some(manifest))
+}
+
+async fn remove_asides(
+    job: &Job,
+    header: &Header,
+    asides: Vec<(TableName, TableName)>,
+) -> Result<()> {
+    let token = job.fencing_token(header);
+    let (mut committer, _) = job.sink.fence(&token, &header.branches).await?;
+    let obsolete = Obsolete {
+        asides,
+        ..Obsolete::default()
+    };
+    committer.forget(&obsolete).await
 }
 
 async fn erase_ledger(

@@ -6,8 +6,10 @@
 #[cfg_attr(test, derive(strum::EnumIter))]
 pub enum Rare {
     AlteredDuringSnapshot,
+    AsideAbandoned,
     BranchesListed,
     CascadeGroupJoined,
+    CascadeRepaired,
     ChunkFoundInLedger,
     DdlFoundInDoubt,
     DdlRefused,
@@ -15,7 +17,9 @@ pub enum Rare {
     DescriptionOutdated,
     EditApplied,
     FirstBatchStalled,
+    GroupReconciled,
     KeyGroupsMadeWhole,
+    KeysRepaired,
     LiftedPauseReopened,
     LogRowSkippedByLedger,
     ManifestOvertaken,
@@ -32,6 +36,7 @@ pub enum Rare {
     SnapshotAbandoned,
     StagedBatchFailed,
     SupersededDdlDropped,
+    TableRepaired,
     TransactionSentInParts,
     TruncationPaused,
     UnrepeatableReplay,

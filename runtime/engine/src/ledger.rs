@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use tailrace_core::{
     change::Change,
     position::{Intervals, Position, Txn},
+    table::TableName,
     target::Target,
 };
 
@@ -44,8 +45,10 @@ pub struct ChunkEntry {
     /// Exactly what a consistent snapshot saw.
     pub exact: Option<Position>,
     pub rows: u64,
-    /// It was to remove the rows that the source no longer has, and could not.
+    /// The source may have truncated a table whose stale rows were to be removed.
     pub unswept: bool,
+    /// Each table's [odd columns](crate::state::table::Table::odd_columns) in the rows that it read.
+    pub odd_columns: Vec<(TableName, String)>,
 }
 
 /// Where a row came from, as far as the ledger is concerned.

@@ -14,6 +14,7 @@ use tailrace_core::{
     ddl::{Ddl, DdlOutcome},
     fault::{Fault, Result},
     position::Position,
+    row::Row,
     sink::{FencingToken, Sequel, Stage},
     snapshot::KeyRange,
     table::TableName,
@@ -22,7 +23,7 @@ use tailrace_core::{
 use tailrace_crds::assignment::Member;
 use tokio::sync::mpsc;
 
-use crate::{ledger::ChunkEntry, state::step::StepId};
+use crate::{ledger::ChunkEntry, scope::capabilities::Kinship, state::step::StepId};
 
 /// From the coordinator to a worker.
 #[derive(Serialize, Deserialize, Clone, Debug)]
@@ -149,14 +150,27 @@ pub struct Chunk {
     pub targets: Vec<Arc<Target>>,
     pub range: KeyRange,
     pub consistent: bool,
-    /// The tables whose targets it is to sweep first.
+    pub writes: Writes,
+    /// The tables of which it must say whether they may have been truncated.
     pub swept: Vec<TableName>,
+    /// It must look for [odd columns](crate::state::table::Table::odd_columns).
+    pub reports_odd_columns: bool,
+    pub kinship: Kinship,
     /// It must see every change up to here.
     pub since: Position,
     /// The sink has rejected it before, so the row at fault is to be found.
     pub was_rejected: bool,
     pub rows_per_second: Option<f64>,
     pub era: Era,
+}
+
+/// Which of the rows that it reads a chunk writes.
+#[derive(Serialize, Deserialize, Clone, Debug)]
+pub enum Writes {
+    /// All of them, but for these tables only what the sink lacks. Their other rows are removed.
+    AllOrDifferences(Vec<TableName>),
+    /// Those with the wrong keys, once the rows with the extra ones are removed.
+    Keys { wrong: Vec<Row>, extra: Vec<Row> },
 }
 
 /// From a worker to the coordinator.

@@ -39,7 +39,7 @@ pub async fn apply<S: Store>(
             reshape,
             ..
         } => {
-            replace(session, &place, target, reshape, ceiling).await?;
+            start_over(session, &place, target, reshape, ceiling).await?;
             session.adapt(&place, target, false).await?;
             session.set_floor(&place, floor).await?;
         }
@@ -50,6 +50,20 @@ pub async fn apply<S: Store>(
             }
             session.provide(&place, target).await?;
             session.adapt(&place, target, false).await?;
+        }
+        DdlAction::SetAside(aside) => {
+            if aside.rows == ExistingRows::Fail && session.is_occupied(&place).await? {
+                return Err(Fault::occupied(&aside.target.name));
+            }
+            session.set_aside(&place, aside, ceiling).await?;
+        }
+        // A store has no cascade groups, so there is one.
+        DdlAction::Replace(asides) => {
+            for aside in asides {
+                let floor = first_version(aside.era.next());
+                session.replace(&place, aside, floor).await?;
+                session.set_floor(&place, floor).await?;
+            }
         }
         DdlAction::Adapt {
             target,
@@ -82,7 +96,7 @@ pub async fn apply<S: Store>(
 }
 
 /// Leaves an empty table: a new one if the old is outgrown and may be rebuilt.
-async fn replace(
+async fn start_over(
     session: &mut dyn Session,
     place: &str,
     target: &Target,

@@ -11,7 +11,7 @@ use async_trait::async_trait;
 use tailrace_core::{
     counter::Seal,
     fault::{Fault, Reason, Result},
-    sink::{Committer, Defect, FencingToken},
+    sink::{Committer, Defect, FencingToken, Obsolete},
     table::TableName,
 };
 
@@ -62,6 +62,16 @@ impl<S: Store> Committer for Marker<S> {
             }
         }
         Ok(defects)
+    }
+
+    async fn forget(&mut self, obsolete: &Obsolete) -> Result<()> {
+        for (aside, table) in &obsolete.asides {
+            // A table that can have no place never had an aside either.
+            if let Ok(place) = self.store.place(table) {
+                self.session.remove_aside(&place, aside).await?;
+            }
+        }
+        Ok(())
     }
 
     async fn erase(&mut self) -> Result<()> {

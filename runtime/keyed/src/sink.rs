@@ -124,7 +124,10 @@ impl<S: Store> Sink for KeyedSink<S> {
 
     async fn apply_ddl(&self, token: &FencingToken, ddl: &Ddl) -> Result<DdlOutcome> {
         let mut session = self.session_for(token).await?;
-        let needs_table = !matches!(ddl.action, DdlAction::Prepare { .. });
+        let needs_table = !matches!(
+            ddl.action,
+            DdlAction::Prepare { .. } | DdlAction::SetAside(_)
+        );
         match ddl::apply(&*self.store, &mut *session, token, ddl).await {
             Ok(notes) => Ok(DdlOutcome::Applied(notes)),
             // It may only be detached, and come back without the change.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use tailrace_core::{
     counter::Seal,
-    ddl::Mirroring,
+    ddl::{Aside, Mirroring},
     fault::{Fault, Reason, Result},
     row::{Row, Value},
     sink::{Defect, FencingToken, Registration},
@@ -106,7 +106,7 @@ pub trait Session: Send {
         Ok(())
     }
 
-    /// Whether a new snapshot is better off with a new table. `own` are the columns that the job
+    /// Whether a first snapshot is better off with a new table. `own` are the columns that the job
     /// gave it.
     async fn is_outgrown(&mut self, place: &str, target: &Target, _own: &[String]) -> Result<bool> {
         match self.review(place, target).await {
@@ -121,6 +121,27 @@ pub trait Session: Send {
     async fn empty(&mut self, place: &str, ceiling: u64) -> Result<()>;
 
     async fn remove(&mut self, place: &str, ceiling: u64) -> Result<()>;
+
+    /// Makes ready for a snapshot that is written over the table's rows, or else beside a table that it
+    /// has outgrown. Its rows have versions from `floor` on.
+    async fn set_aside(&mut self, place: &str, aside: &Aside, _floor: u64) -> Result<()> {
+        self.provide(place, &aside.target).await?;
+        self.adapt(place, &aside.target, false).await?;
+        Ok(())
+    }
+
+    /// Where the rows of that snapshot go.
+    async fn place_of_aside(&mut self, place: &str, _aside: &TableName) -> Result<String> {
+        Ok(place.to_owned())
+    }
+
+    /// Leaves the table with only the rows of that snapshot.
+    async fn replace(&mut self, place: &str, aside: &Aside, floor: u64) -> Result<()>;
+
+    /// Removes whatever was kept for that snapshot, apart from the table.
+    async fn remove_aside(&mut self, _place: &str, _aside: &TableName) -> Result<()> {
+        Ok(())
+    }
 
     /// For a store in which a late row can land. A lower floor never replaces a higher.
     async fn set_floor(&mut self, _place: &str, _floor: u64) -> Result<()> {

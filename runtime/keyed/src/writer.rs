@@ -2,7 +2,7 @@
 //!
 //! There is no transaction and no ledger: a row is written once its request returns.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use async_trait::async_trait;
 use tailrace_core::{
@@ -12,6 +12,7 @@ use tailrace_core::{
     net_effect::{self, Handling, Operation},
     row::{Row, Value},
     sink::{Branch, ChunkRecord, End, Writer},
+    table::TableName,
     target::Target,
 };
 use tokio::time::Instant;
@@ -31,6 +32,8 @@ pub struct KeyWriter<S> {
     versions: Arc<Versions>,
     /// When the next small batch may be written.
     next_at: Instant,
+    /// The place of each aside that it has written.
+    asides: BTreeMap<TableName, String>,
 }
 
 #[async_trait]
@@ -92,6 +95,7 @@ impl<S: Store> KeyWriter<S> {
             session,
             versions,
             next_at: Instant::now(),
+            asides: BTreeMap::new(),
         }
     }
 
@@ -103,10 +107,23 @@ impl<S: Store> KeyWriter<S> {
         self.next_at = Instant::now() + S::PACE;
     }
 
+    async fn place(&mut self, target: &Target) -> Result<String> {
+        let place = self.store.place(&target.name)?;
+        let Some(aside) = &target.aside else {
+            return Ok(place);
+        };
+        if let Some(known) = self.asides.get(aside) {
+            return Ok(known.clone());
+        }
+        let place = self.session.place_of_aside(&place, aside).await?;
+        self.asides.insert(aside.clone(), place.clone());
+        Ok(place)
+    }
+
     async fn put(&mut self, target: &Target, rows: &[Row]) -> Result<()> {
         let version = self.versions.take()?;
         require_keys(target, rows)?;
-        let place = self.store.place(&target.name)?;
+        let place = self.place(target).await?;
         let written = self.session.put(&place, target, rows, version).await;
         written.map_err(|fault| blame(target, fault))
     }
@@ -114,7 +131,7 @@ impl<S: Store> KeyWriter<S> {
     async fn delete(&mut self, target: &Target, rows: &[Row]) -> Result<()> {
         let version = self.versions.take()?;
         require_keys(target, rows)?;
-        let place = self.store.place(&target.name)?;
+        let place = self.place(target).await?;
         let written = self.session.delete(&place, target, rows, version).await;
         written.map_err(|fault| blame(target, fault))
     }

@@ -7,7 +7,7 @@
 //! out of date. The stages of an ordered batch overtake other changes, so there a row in the way
 //! may still be needed, and each statement is one that fails if it meets such a row.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{borrow::Cow, collections::BTreeMap, sync::Arc};
 
 use async_trait::async_trait;
 use tailrace_core::{
@@ -151,7 +151,11 @@ impl<S: Statements> TableWriter<S> {
         if let Some(known) = self.tables.get(&target.id) {
             return Ok(known.table.target.clone());
         }
-        let table = self.statements.look_up(target).await;
+        let written = match target.as_written() {
+            Cow::Owned(aside) => Arc::new(aside),
+            Cow::Borrowed(_) => target.clone(),
+        };
+        let table = self.statements.look_up(&written).await;
         let table = table.map_err(|fault| fault.of_table(&target.source))?;
         let native = table.target.clone();
         let may_meet_others = native.second_unique_key

@@ -145,6 +145,18 @@ fn register_tables(registry: &mut Registry, report: &JobReport) {
          job's life",
         ConstCounter::new(report.snapshots_repeated),
     );
+    registry.register(
+        "repaired_rows",
+        "Rows that a comparison found wrong and a repair mended, over the job's life",
+        ConstCounter::new(report.rows_repaired),
+    );
+    if let Some(verification) = &report.verification {
+        registry.register(
+            "unequal_tables",
+            "Tables that the last scheduled comparison found to differ, or could not compare",
+            ConstGauge::new(verification.unequal_tables),
+        );
+    }
 }
 
 #[cfg(test)]

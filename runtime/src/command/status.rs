@@ -217,6 +217,12 @@ fn describe(title: &str, status: &CdcJobStatus) -> String {
         add_table(&mut out, [heading, ""], rows);
     }
 
+    let verified = status
+        .verification
+        .iter()
+        .map(|last| [last.time.clone(), last.message.clone()]);
+    add_table(&mut out, ["VERIFIED", ""], verified);
+
     let operations = status.operations.iter().map(|operation| {
         let state = format!("{:?}", operation.state);
         [operation.name.clone(), state, operation.message.clone()]

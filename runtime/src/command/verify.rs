@@ -2,7 +2,7 @@
 
 use tailrace_core::fault::{Fault, Reason, Result};
 use tailrace_crds::GoDuration;
-use tailrace_engine::verify::{self, Verdict};
+use tailrace_engine::verify::{self, Pace, Verdict};
 
 use super::{
     files::{Files, bad_input},
@@ -24,6 +24,9 @@ pub struct Options {
     /// How long to wait for a table that is being snapshotted or changed.
     #[arg(long, value_name = "DURATION", default_value = "1m")]
     wait: String,
+    /// Have the running job compare the tables, and write the rows that differ again.
+    #[arg(long, conflicts_with_all = ["parallel", "wait"])]
+    repair: bool,
     #[arg(short, long, default_value = "text")]
     output: Output,
 }
@@ -33,12 +36,21 @@ pub async fn run(options: Options) -> Result<()> {
         .get()
         .ok_or_else(|| bad_input("--wait: must be a duration such as 30s"))?;
     let job = options.files.job()?;
-    let verdicts = verify::run(&job, &options.tables, options.parallel.into(), patience).await?;
+    let verdicts = if options.repair {
+        verify::request::repair(&job, &options.tables).await?
+    } else {
+        let options = verify::Options {
+            patterns: options.tables,
+            pace: Pace::Parallel(options.parallel.into()),
+            patience,
+        };
+        verify::run(&job, &options).await?
+    };
     match options.output {
         Output::Json => print(serde_json::to_string_pretty(&verdicts).map_err(Fault::internal)?),
         Output::Text => {
             for verdict in &verdicts {
-                show(verdict);
+                show(verdict, options.repair);
             }
         }
     }
@@ -52,12 +64,18 @@ pub async fn run(options: Options) -> Result<()> {
     Ok(())
 }
 
-fn show(verdict: &Verdict) {
+fn show(verdict: &Verdict, has_repaired: bool) {
+    let remedy = if has_repaired {
+        ", which no repair could mend"
+    } else {
+        "; --repair mends them"
+    };
     let outcome = match (verdict.differing, &verdict.unverified) {
+        (0, None) if verdict.repaired > 0 => format!("equal after repairing {}", verdict.repaired),
         (0, None) => "equal".into(),
         (0, Some(why)) => format!("not verified: {why}"),
         (count, _) => format!(
-            "{}{count} key(s) differ; a `recopy` operation mends them",
+            "{}{count} key(s) differ{remedy}",
             if verdict.truncated { "at least " } else { "" }
         ),
     };

@@ -20,6 +20,7 @@ mod report;
 mod rig;
 mod scale_out;
 mod shop;
+mod verify;
 
 use std::path::PathBuf;
 
@@ -54,6 +55,7 @@ enum Part {
     Debezium,
     ScaleOut,
     Postgres,
+    Verify,
     Latency,
     Rows,
     Transaction,
@@ -131,6 +133,9 @@ fn main() -> Result<()> {
     wanted(Part::Postgres)
         .then(|| postgres::run(runs, &mut bars))
         .transpose()?;
+    if wanted(Part::Verify) {
+        verify::run(runs)?;
+    }
     chart
         .map(|path| std::fs::write(path, bars.svg()))
         .transpose()?;

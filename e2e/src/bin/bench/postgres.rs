@@ -17,7 +17,7 @@ use crate::{
     report::{self, Chart},
 };
 
-const ROOMY: [&str; 4] = [
+pub const ROOMY: [&str; 4] = [
     "shared_buffers=1GB",
     "max_wal_size=8GB",
     "checkpoint_timeout=1h",

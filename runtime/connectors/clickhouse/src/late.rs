@@ -82,6 +82,16 @@ impl Client {
             .await
     }
 
+    /// Removes only the rows to which something else has given such versions, as they would hide ours.
+    pub async fn delete_from(&self, place: &str, floor: u64) -> Result<()> {
+        let Some((lowest, highest)) = self.versions_from(place, floor).await? else {
+            return Ok(());
+        };
+        let condition = format!("{VERSION} BETWEEN {lowest} AND {highest}");
+        self.run_ddl(format!("ALTER TABLE {place} DELETE WHERE {condition}"))
+            .await
+    }
+
     /// The lowest and the highest of the versions from `ceiling` up, if there are any.
     async fn versions_from(&self, place: &str, ceiling: u64) -> Result<Option<(u64, u64)>> {
         let query = format!(
@@ -112,7 +122,7 @@ impl Client {
             let probe = format!("SELECT 1 FROM {place} WHERE {is_late} LIMIT 1");
             if self.finds_rows(probe).await? {
                 tracing::warn!(
-                    "removing rows that a replaced worker wrote to {place} after it was emptied"
+                    "removing rows that a replaced worker wrote to {place} after they had gone"
                 );
                 self.run_ddl(format!("ALTER TABLE {place} DELETE WHERE {is_late}"))
                     .await?;

@@ -7,8 +7,12 @@
 use std::collections::BTreeSet;
 
 use serde::Deserialize;
+use tailrace_core::{
+    fault::{Fault, Result},
+    target::Target,
+};
 
-use crate::shape::{self, DELETED, VERSION};
+use crate::shape::{self, Columns, DELETED, VERSION};
 
 const REPLICATED: &str = "Replicated";
 
@@ -113,6 +117,25 @@ impl Layout {
         engine.contains("ReplacingMergeTree(") && engine.contains(&format!("{VERSION}, {DELETED})"))
     }
 
+    /// Fails unless the table is of the job's kind, and its columns can be made to hold the target's
+    /// rows.
+    pub fn require_fit(&self, columns: &Columns, target: &Target) -> Result<()> {
+        if !self.replaces_by_version() || !self.has_key_of(target) {
+            let key = shape::key_list(target);
+            let why = format!(
+                "must be a ReplacingMergeTree({VERSION}, {DELETED}) ordered by ({key}); drop it"
+            );
+            return Err(Fault::misfit(&target.name, why));
+        }
+        shape::adaptation(columns, target, false)?;
+        Ok(())
+    }
+
+    pub fn has_key_of(&self, target: &Target) -> bool {
+        let bare = |list: &str| list.replace(['`', '(', ')'], "");
+        bare(&self.sorting_key) == bare(&shape::key_list(target))
+    }
+
     /// Why the table would not keep its rows right, and what to do.
     pub fn flaw(&self) -> Option<String> {
         if !self.replaces_by_version() {
@@ -197,7 +220,7 @@ fn mentions(expression: &str, column: &str) -> bool {
 
 /// Splits SQL outside its quotes and brackets, up to a bracket that it did not open. There is
 /// always a first part.
-fn split<'a>(sql: &'a str, separator: &str) -> Vec<&'a str> {
+pub fn split<'a>(sql: &'a str, separator: &str) -> Vec<&'a str> {
     let mut parts = Vec::new();
     let mut start = 0;
     let mut end = sql.len();

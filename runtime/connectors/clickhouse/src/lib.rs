@@ -1,6 +1,7 @@
 //! ClickHouse, as a sink. Each table is a ReplacingMergeTree, which keeps a key's highest version,
 //! and a delete is a version that is marked so. `SELECT ... FINAL` gives the source's rows.
 
+mod aside;
 mod client;
 mod late;
 mod layout;

@@ -5,20 +5,21 @@ use std::collections::BTreeSet;
 use async_trait::async_trait;
 use tailrace_core::{
     counter::Seal,
-    ddl::Mirroring,
+    ddl::{Aside, Mirroring},
     fault::{Fault, Result},
     row::Row,
     sink::{Defect, FencingToken, Registration},
     snapshot::RowBatcher,
+    table::TableName,
     target::Target,
 };
 use tailrace_keyed::Session;
 
 use crate::{
+    aside,
     client::Client,
-    layout::Layout,
     marks, refusal, rows,
-    shape::{self, Columns, DELETED, VERSION},
+    shape::{self, DELETED, VERSION},
 };
 
 #[async_trait]
@@ -106,7 +107,7 @@ impl Session for Client {
         }
         let engines = match self.describe(place).await? {
             Some((layout, columns)) => {
-                require_fit(&layout, &columns, target)?;
+                layout.require_fit(&columns, target)?;
                 if let Some(why) = layout.flaw() {
                     return Err(Fault::misfit(name, why));
                 }
@@ -169,7 +170,7 @@ impl Session for Client {
             return Ok(false);
         };
         let is_misfit =
-            require_fit(&layout, &columns, target).is_err() || layout.engines.is_scattered();
+            layout.require_fit(&columns, target).is_err() || layout.engines.is_scattered();
         let mut surplus = Vec::new();
         for (name, _) in columns {
             if !is_reserved(&name) && target.def.find(&name).is_none() {
@@ -198,6 +199,46 @@ impl Session for Client {
         }
         self.run_ddl(format!("DROP TABLE IF EXISTS {place} SYNC"))
             .await
+    }
+
+    async fn set_aside(&mut self, place: &str, aside: &Aside, floor: u64) -> Result<()> {
+        if !self.create_aside(place, aside).await? {
+            self.provide(place, &aside.target).await?;
+            self.adapt(place, &aside.target, false).await?;
+        }
+        self.delete_from(place, floor).await
+    }
+
+    async fn place_of_aside(&mut self, place: &str, aside: &TableName) -> Result<String> {
+        let found = self.find_aside(place, aside).await?;
+        Ok(found.unwrap_or_else(|| place.to_owned()))
+    }
+
+    async fn replace(&mut self, place: &str, aside: &Aside, floor: u64) -> Result<()> {
+        self.exchange_aside(place, aside, floor).await?;
+        self.run_ddl(format!(
+            "ALTER TABLE {place} DELETE WHERE {VERSION} < {floor}"
+        ))
+        .await?;
+        let columns = self.columns(place).await?.ok_or_else(refusal::missing)?;
+        let mut clauses = Vec::new();
+        for (name, _) in columns
+            .iter()
+            .filter(|(name, _)| aside::is_outdated(name, aside))
+        {
+            clauses.push(format!("DROP COLUMN IF EXISTS {}", shape::name(name)));
+        }
+        self.alter(place, clauses).await
+    }
+
+    async fn remove_aside(&mut self, place: &str, aside: &TableName) -> Result<()> {
+        match self.find_aside(place, aside).await? {
+            Some(found) => {
+                self.run_ddl(format!("DROP TABLE IF EXISTS {found} SYNC"))
+                    .await
+            }
+            None => Ok(()),
+        }
     }
 
     async fn set_floor(&mut self, place: &str, floor: u64) -> Result<()> {
@@ -253,19 +294,4 @@ impl Session for Client {
 
 fn is_reserved(column: &str) -> bool {
     column == VERSION || column == DELETED
-}
-
-/// Fails unless the table is of the job's kind, and its columns can be made to hold the target's
-/// rows.
-fn require_fit(layout: &Layout, columns: &Columns, target: &Target) -> Result<()> {
-    let key = shape::key_list(target);
-    let bare = |list: &str| list.replace(['`', '(', ')'], "");
-    if !layout.replaces_by_version() || bare(&layout.sorting_key) != bare(&key) {
-        let why = format!(
-            "must be a ReplacingMergeTree({VERSION}, {DELETED}) ordered by ({key}); drop it"
-        );
-        return Err(Fault::misfit(&target.name, why));
-    }
-    shape::adaptation(columns, target, false)?;
-    Ok(())
 }

@@ -13,35 +13,22 @@ use tailrace_core::{
     sink::FencingToken,
 };
 
-use crate::client::{self, Client, path};
-
-/// An alias may have 255 bytes, of which the epoch's part takes up to 47.
-const MOST_STEM_BYTES: usize = 200;
+use crate::{
+    client::{self, Client, path},
+    names::stem,
+};
 
 /// The first item of each bulk request. It changes nothing, but unlike a delete it requires an
 /// alias, and so keeps the server from making an index of that name.
 pub const NO_CHANGE: &str = "{\"update\":{\"_id\":\"tailrace\",\"if_seq_no\":0,\"if_primary_term\"\
                              :9223372036854775807}}\n{\"doc\":{}}\n";
 
-/// What all of the aliases of an index begin with.
-pub fn stem(index: &str) -> String {
-    if index.len() <= MOST_STEM_BYTES {
-        return format!("{index}@tailrace");
-    }
-    let start: String = index
-        .char_indices()
-        .take_while(|(at, _)| *at < MOST_STEM_BYTES - 4)
-        .map(|(_, c)| c)
-        .collect();
-    format!("{start}{:08x}@tailrace", crc32fast::hash(index.as_bytes()))
-}
-
 fn name(index: &str, token: &FencingToken) -> String {
     format!("{}-{}-{}", stem(index), token.lineage, token.epoch)
 }
 
-fn addition(index: &str, token: &FencingToken) -> Value {
-    json!({"add": {"index": index, "alias": name(index, token), "is_hidden": true}})
+fn addition(index: &str, alias: &str) -> Value {
+    json!({"add": {"index": index, "alias": alias, "is_hidden": true}})
 }
 
 struct Alias {
@@ -66,8 +53,9 @@ impl Client {
         if found.is_none() {
             // So that a worker which has been replaced does not put back an alias for its other
             // requests.
+            let behind = self.index_behind(index).await?;
             self.confirm(token).await?;
-            if !self.change_aliases(vec![addition(index, token)]).await? {
+            if !self.change_aliases(vec![addition(&behind, &alias)]).await? {
                 return Err(client::missing());
             }
         }
@@ -79,7 +67,9 @@ impl Client {
         let mut actions = Vec::new();
         for alias in self.aliases(token).await? {
             if alias.epoch < token.epoch {
-                actions.extend([alias.removal(), addition(&alias.index, token)]);
+                let stem = alias.name.trim_end_matches(|c: char| c.is_ascii_digit());
+                let successor = format!("{stem}{}", token.epoch);
+                actions.extend([alias.removal(), addition(&alias.index, &successor)]);
             }
         }
         if !self.change_aliases(actions).await? {
@@ -129,7 +119,7 @@ impl Client {
     }
 
     /// All at once. Returns false if an index or an alias is gone.
-    async fn change_aliases(&self, actions: Vec<Value>) -> Result<bool> {
+    pub async fn change_aliases(&self, actions: Vec<Value>) -> Result<bool> {
         if actions.is_empty() {
             return Ok(true);
         }

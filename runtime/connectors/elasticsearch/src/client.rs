@@ -8,7 +8,7 @@ use tailrace_core::fault::{Fault, Reason, Remedy, Result};
 use tailrace_keyed::SessionToken;
 use tailrace_net::http::{Http, escape};
 
-use crate::flaw;
+use crate::{flaw, names};
 
 // The statuses of requests, and of the items of a bulk request.
 pub const OK: u16 = 200;
@@ -122,6 +122,17 @@ impl Client {
             }
             _ => Err(self.http.remote.garbled()),
         }
+    }
+
+    /// The name itself, unless the job has made that an alias of an index of its own.
+    pub async fn index_behind(&self, place: &str) -> Result<String> {
+        let indices = self.indices(&format!("{}/_alias", path(place))).await?;
+        let prefix = names::own_index_prefix(place);
+        let own = indices
+            .unwrap_or_default()
+            .into_iter()
+            .find(|(name, _)| name.starts_with(&prefix));
+        Ok(own.map_or_else(|| place.to_owned(), |(name, _)| name))
     }
 
     pub async fn flaw(&self, place: &str) -> Result<Option<&'static str>> {

@@ -2,6 +2,8 @@
 
 use serde_json::{Map, Value};
 
+use crate::names;
+
 /// The parts of an answer to `GET /<names>` that [`find`] reads. Every index has `aliases`, so none
 /// is left out.
 pub const FILTER: &str = "filter_path=*.aliases,*.data_stream,*.mappings._source,*.mappings.\
@@ -13,7 +15,8 @@ pub const FILTER: &str = "filter_path=*.aliases,*.data_stream,*.mappings._source
 /// too.
 pub fn find(place: &str, indices: &Map<String, Value>) -> Option<&'static str> {
     for (name, index) in indices {
-        if name == place {
+        let is_alias = index["aliases"].get(place).is_some();
+        if name == place || (is_alias && name.starts_with(&names::own_index_prefix(place))) {
             return of_index(index);
         }
         if index["data_stream"] == place {
@@ -22,10 +25,7 @@ pub fn find(place: &str, indices: &Map<String, Value>) -> Option<&'static str> {
                  index",
             );
         }
-        if index["aliases"]
-            .as_object()
-            .is_some_and(|aliases| aliases.contains_key(place))
-        {
+        if is_alias {
             return Some(
                 "is an alias, whose writes reach only one of its indices; route the table to a \
                  plain index, and keep the alias for readers",

@@ -3,11 +3,13 @@
 //! document's.
 
 mod alias;
+mod aside;
 mod bulk;
 mod client;
 mod flaw;
 mod mapping;
 mod marks;
+mod names;
 mod scroll;
 mod session;
 

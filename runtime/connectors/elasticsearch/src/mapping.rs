@@ -10,8 +10,16 @@ use tailrace_core::{
 /// A document cannot have a field of this name. As the table's key, it is the document's id.
 pub const ID: &str = "_id";
 
+fn lenient(kind: &str) -> Value {
+    json!({"type": kind, "ignore_malformed": true})
+}
+
+fn text() -> Value {
+    let keyword = json!({"type": "keyword", "ignore_above": 256});
+    json!({"type": "text", "fields": {"keyword": keyword}})
+}
+
 fn field(column: &Column) -> Value {
-    let lenient = |kind: &str| json!({"type": kind, "ignore_malformed": true});
     match column.data_type {
         _ if column.is_boolean() => json!({"type": "boolean"}),
         _ if column.is_binary() => json!({"type": "binary"}),
@@ -26,10 +34,7 @@ fn field(column: &Column) -> Value {
         }
         DataType::Date | DataType::DateTime(_) | DataType::Timestamp(_) => lenient("date"),
         DataType::Time(_) => json!({"type": "keyword"}),
-        _ => {
-            let keyword = json!({"type": "keyword", "ignore_above": 256});
-            json!({"type": "text", "fields": {"keyword": keyword}})
-        }
+        _ => text(),
     }
 }
 
@@ -45,12 +50,23 @@ pub fn additions(target: &Target, existing: &Value) -> Map<String, Value> {
         .collect()
 }
 
-/// Whether a field is of a kind that the job gave to a column of another type.
-pub fn differs(target: &Target, existing: &Value) -> bool {
-    let differs = |column: &Column| {
-        existing
-            .get(&column.name)
-            .is_some_and(|theirs| theirs["type"] != field(column)["type"])
+/// The columns whose fields are as the job maps a column of another type, each with its own mapping.
+/// A field of any other kind is its owner's choice, and a keyword takes any value.
+pub fn outgrown(target: &Target, existing: &Value) -> Map<String, Value> {
+    let is_ours = |theirs: &Value| {
+        let kinds = ["boolean", "binary", "unsigned_long", "long"];
+        *theirs == text()
+            || kinds.iter().any(|kind| *theirs == json!({"type": kind}))
+            || ["double", "date"]
+                .iter()
+                .any(|kind| *theirs == lenient(kind))
     };
-    target.def.columns.iter().any(differs)
+    let mut fields = Map::new();
+    for column in &target.def.columns {
+        let (ours, theirs) = (field(column), &existing[&column.name]);
+        if is_ours(theirs) && theirs["type"] != ours["type"] {
+            fields.insert(column.name.clone(), ours);
+        }
+    }
+    fields
 }

@@ -23,6 +23,8 @@ pub struct Hit {
     pub id: String,
     #[serde(rename = "_routing")]
     pub routing: Option<String>,
+    #[serde(rename = "_version")]
+    pub version: Option<u64>,
     #[serde(rename = "_seq_no")]
     pub sequence: Option<u64>,
     #[serde(rename = "_primary_term")]

@@ -5,21 +5,23 @@ use reqwest::Method;
 use serde_json::{Value, json};
 use tailrace_core::{
     counter::Seal,
+    ddl::{Aside, Reshape},
     fault::{Fault, Reason, Remedy, Result},
     row::Row,
     sink::{Defect, FencingToken, Registration},
     snapshot::RowBatcher,
+    table::TableName,
     target::Target,
 };
 use tailrace_keyed::{Session, cell};
 use tailrace_net::http::escape;
 
 use crate::{
-    alias,
+    aside,
     client::{self, BAD_REQUEST, Client, FORBIDDEN, METHOD_NOT_ALLOWED, NOT_FOUND, OK, path},
     flaw,
     mapping::{self, ID},
-    marks,
+    marks, names,
     scroll::Scroll,
 };
 
@@ -121,7 +123,7 @@ impl Session for Client {
             return Err(Fault::misfit(&target.name, why));
         }
         // The server checks the account's rights on a name before it looks for it.
-        let stem = alias::stem(place);
+        let stem = names::stem(place);
         match self.exists(&format!("{stem}-probe")).await {
             Ok(_) => Ok(()),
             Err(fault) if fault.reason == Reason::AccessDenied => Err(fault.about(format!(
@@ -163,25 +165,12 @@ impl Session for Client {
     async fn is_outgrown(&mut self, place: &str, target: &Target, _: &[String]) -> Result<bool> {
         self.review(place, target).await?;
         let existing = self.fields(place).await?;
-        Ok(existing.is_some_and(|fields| mapping::differs(target, &fields)))
+        Ok(existing.is_some_and(|fields| !mapping::outgrown(target, &fields).is_empty()))
     }
 
     /// The index stays, with whatever settings and mappings it has been given.
     async fn empty(&mut self, place: &str, _: u64) -> Result<()> {
-        // Through an alias, the search below would find the documents of other indices.
-        if let Some(why) = self.flaw(place).await? {
-            let message = format!("the sink's index {why}");
-            return Err(Fault::intervene(Reason::TargetMisfit, message));
-        }
-        if !self.refresh(place).await? {
-            return Err(client::missing());
-        }
-        // Page by page, since one request to delete them all would time out on a large index.
-        let search = json!({"_source": false, "seq_no_primary_term": true});
-        let mut scroll = Scroll::new(self, place, search);
-        while let Some(hits) = scroll.next_page().await? {
-            self.delete_hits(place, &hits).await?;
-        }
+        self.delete_below(place, u64::MAX).await?;
         // This finds a document that has been written meanwhile.
         if self.is_occupied(place).await? {
             let message = "has not emptied the index";
@@ -191,8 +180,49 @@ impl Session for Client {
     }
 
     async fn remove(&mut self, place: &str, _: u64) -> Result<()> {
+        let index = self.index_behind(place).await?;
         self.confirm_epoch().await?;
-        self.ask(Method::DELETE, &path(place), None).await?;
+        self.ask(Method::DELETE, &path(&index), None).await?;
+        Ok(())
+    }
+
+    async fn set_aside(&mut self, place: &str, aside: &Aside, _: u64) -> Result<()> {
+        let target = &aside.target;
+        let may_rebuild = matches!(aside.reshape, Reshape::Rebuild { .. });
+        let mut written = place.to_owned();
+        if may_rebuild && self.is_outgrown(place, target, &[]).await? {
+            written = self.create_aside(place, aside).await?;
+        }
+        self.provide(&written, target).await?;
+        self.adapt(&written, target, false).await?;
+        Ok(())
+    }
+
+    async fn place_of_aside(&mut self, place: &str, aside: &TableName) -> Result<String> {
+        let index = aside::index(place, aside);
+        Ok(if self.exists(&index).await? {
+            index
+        } else {
+            place.to_owned()
+        })
+    }
+
+    async fn replace(&mut self, place: &str, aside: &Aside, floor: u64) -> Result<()> {
+        self.switch_to_aside(place, &aside.name).await?;
+        // Then its aside is lost, and none of its documents is a new one.
+        if matches!(aside.reshape, Reshape::Rebuild { .. })
+            && self.is_outgrown(place, &aside.target, &[]).await?
+        {
+            return Err(Fault::target_missing(&aside.name, &aside.target.source));
+        }
+        self.delete_below(place, floor).await
+    }
+
+    async fn remove_aside(&mut self, place: &str, aside: &TableName) -> Result<()> {
+        let index = aside::index(place, aside);
+        if self.exists(&index).await? && self.index_behind(place).await? != index {
+            self.remove(&index, 0).await?;
+        }
         Ok(())
     }
 
@@ -232,6 +262,31 @@ impl Session for Client {
                 rows.push(cell::row(cells)).await?;
             }
         }
+        Ok(())
+    }
+}
+
+impl Client {
+    /// Deletes the documents with lower versions.
+    async fn delete_below(&self, place: &str, floor: u64) -> Result<()> {
+        // Through an alias, the search below would find the documents of other indices.
+        if let Some(why) = self.flaw(place).await? {
+            let message = format!("the sink's index {why}");
+            return Err(Fault::intervene(Reason::TargetMisfit, message));
+        }
+        if !self.refresh(place).await? {
+            return Err(client::missing());
+        }
+        // Page by page, since one request to delete them all would time out on a large index.
+        let search = json!({"_source": false, "version": true, "seq_no_primary_term": true});
+        let mut scroll = Scroll::new(self, place, search);
+        while let Some(mut hits) = scroll.next_page().await? {
+            hits.retain(|hit| hit.version.is_some_and(|version| version < floor));
+            if !hits.is_empty() {
+                self.delete_hits(place, &hits).await?;
+            }
+        }
+        self.refresh(place).await?;
         Ok(())
     }
 }

@@ -7,6 +7,7 @@ use async_trait::async_trait;
 use serde_json::{Value, json};
 use tailrace_core::{
     counter::Seal,
+    ddl::Aside,
     fault::{Fault, Result},
     row::Row,
     sink::{Defect, FencingToken, Registration},
@@ -162,6 +163,28 @@ impl Session for HBaseSession {
         Ok(())
     }
 
+    /// The cells beneath the new ones go too, or a reader who asks for versions would find them.
+    async fn replace(&mut self, place: &str, _: &Aside, floor: u64) -> Result<()> {
+        if !self.has_family(place).await? {
+            return Err(gateway::missing());
+        }
+        let family = escape(&self.family);
+        let mut first = Vec::new();
+        loop {
+            let query = format!(
+                "column={family}&limit={ROWS_PER_PUT}&starttime=0&endtime={floor}&startrow={}",
+                escape(&first)
+            );
+            let old = self.gateway.scan(place, &query).await?;
+            let keys: Vec<_> = old.into_iter().map(|stored| stored.key).collect();
+            let Some(last) = keys.last() else {
+                return Ok(());
+            };
+            first = [last, &b"\0"[..]].concat();
+            self.delete_keys(place, keys, floor - 1).await?;
+        }
+    }
+
     async fn set_floor(&mut self, place: &str, floor: u64) -> Result<()> {
         self.marks
             .raise_floor(self.token.get()?, place, floor)
@@ -300,9 +323,7 @@ impl HBaseSession {
         if late.is_empty() {
             return Ok(());
         }
-        tracing::warn!(
-            "removing rows that a replaced worker wrote to {place} after it was emptied"
-        );
+        tracing::warn!("removing rows that a replaced worker wrote to {place} after they had gone");
         let keys = late.into_iter().map(|stored| stored.key).collect();
         self.delete_keys(place, keys, floor - 1).await
     }

@@ -228,7 +228,7 @@ mod tests {
     }
 
     #[test]
-    fn a_write_logged_as_a_statement_has_every_table_in_its_reach_snapshotted() {
+    fn a_write_logged_as_a_statement_has_every_table_in_its_reach_repaired() {
         let (dialect, mut tables) = (dialect(true), Tables::default());
         for create in ["CREATE TABLE a.t (n INT)", "CREATE TABLE b.t (n INT)"] {
             for change in ddl::interpret(&dialect, &Session::default(), create, &tables).changes {
@@ -251,7 +251,7 @@ mod tests {
         assert_eq!(effect("DELETE FROM u", &["other"]), []);
         assert_eq!(
             effect("DELETE FROM u", &["other", "b"]),
-            [SchemaChange::Unrepeatable(TableName::new("b", "t"))]
+            [SchemaChange::Unsure(TableName::new("b", "t"))]
         );
         for text in [
             "DELETE FROM u",

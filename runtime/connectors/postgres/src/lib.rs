@@ -2,9 +2,11 @@
 
 mod catalog;
 mod connection;
+mod exact;
 mod label;
 mod position;
 mod refusal;
+mod replication;
 mod sink;
 mod snapshot;
 mod source;

@@ -1,8 +1,7 @@
 //! Reads tables for a snapshot, or to compare them, in the value model that the WAL's rows use.
 //!
-//! Chunk bounds are keys that the server returned, and go back to it as literals. A consistent
-//! snapshot is taken while the tables are locked against writers, so the WAL's end at that moment
-//! divides their transactions exactly. The WAL does not show DDL, so each read first makes sure,
+//! Chunk bounds are keys that the server returned, and go back to it as literals. A read of the source
+//! gives way to DDL that waits for it. The WAL does not show DDL, so each read first makes sure,
 //! under its own lock, that the table's columns are still those of its definition.
 
 use std::{collections::HashMap, pin::pin, sync::Arc, time::Duration};
@@ -11,9 +10,10 @@ use async_trait::async_trait;
 use futures::TryStreamExt;
 use tailrace_core::{
     fault::{Fault, Reason, Remedy, Result, Side},
+    lookout::{Alarm, Lookout},
     position::Position,
     row::{Row, RowBuilder, Value},
-    snapshot::{KeyRange, RowBatcher, SnapshotReader},
+    snapshot::{Checksum, KeyRange, RowBatcher, SnapshotReader},
     table::{Column, TableName, same_name},
     target::Target,
 };
@@ -23,8 +23,8 @@ use tokio::{sync::mpsc, time::Instant};
 
 use crate::{
     catalog::{self, Capture, Part, Relation},
-    connection::Connection,
-    position, sql,
+    connection::{Connection, Server, cell, unsigned},
+    exact, position, sql,
 };
 
 const VISIBLE_WITHIN: Duration = Duration::from_secs(10);
@@ -37,6 +37,7 @@ pub struct TableReader {
     patterns: Option<Patterns>,
     /// The transaction of a consistent snapshot is open.
     is_consistent: bool,
+    lookout: Lookout,
     /// The size of an average row, by the target's id.
     row_bytes: HashMap<u64, u64>,
 }
@@ -92,7 +93,10 @@ impl SnapshotReader for TableReader {
         let query = format!("{select} ORDER BY {order} OFFSET {skipped} LIMIT 1");
 
         let (sender, mut batches) = mpsc::channel(1);
-        self.fetch(&query, key, sender).await?;
+        // With no statistics yet, the server would sort the rest of the table for each bound.
+        self.connection.run("SET enable_sort = off").await?;
+        let outcome = self.fetch(&query, key, sender).await;
+        outcome.and(self.connection.run("RESET enable_sort").await)?;
         Ok(batches.recv().await.and_then(|mut rows| rows.pop()))
     }
 
@@ -101,28 +105,97 @@ impl SnapshotReader for TableReader {
         for target in targets {
             tables.push(self.layout(target).await?.relation.rows_sql());
         }
-        let tables = tables.join(", ");
-
-        // Writers queue behind a lock that is waiting, so it does not wait long.
-        let locker = self.connection.server.connect().await?;
-        let stop_writers =
-            format!("BEGIN; SET LOCAL lock_timeout = '2s'; LOCK TABLE {tables} IN SHARE MODE");
-        locker.run(&stop_writers).await?;
-
-        // The transaction's first SELECT fixes what it sees.
-        let begin =
-            "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL lock_timeout = '2s'";
-        let open = format!("{begin}; LOCK TABLE {tables} IN ACCESS SHARE MODE; SELECT");
-        self.connection.run(&open).await?;
+        self.keep_lookout().await?;
         self.is_consistent = true;
-
-        let end = position::end(&locker).await?;
-        locker.run("COMMIT").await?;
-        Ok(position::of(&locker.identity().await?, end))
+        exact::begin(&self.connection, &tables.join(", ")).await
     }
 
     async fn read(
         &mut self,
+        target: &Target,
+        range: &KeyRange,
+        batches: mpsc::Sender<Vec<Row>>,
+    ) -> Result<()> {
+        self.keep_lookout().await?;
+        let outcome = self.read_range(target, range, batches).await;
+        let outcome = self.lookout.explain(outcome);
+        if !self.is_consistent {
+            self.lookout = Lookout::default();
+        }
+        outcome
+    }
+
+    async fn checksum(&mut self, target: &Target, range: &KeyRange) -> Result<Option<Checksum>> {
+        let sum = async {
+            let layout = self.layout(target).await?;
+            let select = layout.select(&layout.fields, range);
+            let hashes = layout
+                .fields
+                .iter()
+                .zip(1..)
+                .map(|(field, seed)| hash(field, seed));
+            // They are the seed of another hash, or two rows could trade a value unseen.
+            let query = format!(
+                "SELECT count(*), coalesce(sum(hashint4extended(0, {})), 0)::text FROM ({select}) r",
+                Vec::from_iter(hashes).join(" # ")
+            );
+            // Chunks are compared side by side already.
+            let settings = "SET max_parallel_workers_per_gather = 0; SET enable_bitmapscan = off";
+            self.connection.run(settings).await?;
+            // A bound may be a value of a row, which an error must not repeat.
+            let row = self.connection.client.query_one(&query, &[]).await;
+            let row = row.map_err(|error| self.connection.server.fault_in_rows(&error))?;
+            Ok(Some(Checksum {
+                rows: unsigned(&row, 0)?,
+                sum: cell(&row, 1)?,
+            }))
+        };
+        self.lookout.explain(sum.await)
+    }
+
+    async fn may_be_truncated(&mut self, target: &Target) -> Result<bool> {
+        let (_, described) = Relation::noted_in(&target.def)?;
+        let now = self.relation_for(target).await?;
+        let keeps_file = |then: &Part| now.part(then.oid).is_some_and(|now| now.file == then.file);
+        Ok(!described.parts.iter().all(keeps_file))
+    }
+
+    async fn finish(&mut self) -> Result<Position> {
+        if self.is_consistent {
+            self.is_consistent = false;
+            let lookout = std::mem::take(&mut self.lookout);
+            lookout.explain(self.connection.run("COMMIT").await)?;
+        }
+        position::head(&self.connection).await
+    }
+}
+
+impl TableReader {
+    pub fn new(connection: Connection, patterns: Option<Patterns>) -> Self {
+        Self {
+            connection,
+            patterns,
+            is_consistent: false,
+            lookout: Lookout::default(),
+            row_bytes: HashMap::new(),
+        }
+    }
+
+    async fn keep_lookout(&mut self) -> Result<()> {
+        if self.is_consistent || self.connection.server.side != Side::Source {
+            return Ok(());
+        }
+        let reader: i32 = self
+            .connection
+            .value("SELECT pg_backend_pid()", &[])
+            .await?;
+        let server = self.connection.server.clone();
+        self.lookout = Lookout::keep(move |alarm| give_way(server.clone(), reader, alarm));
+        Ok(())
+    }
+
+    async fn read_range(
+        &self,
         target: &Target,
         range: &KeyRange,
         batches: mpsc::Sender<Vec<Row>>,
@@ -139,32 +212,6 @@ impl SnapshotReader for TableReader {
             self.connection.run("COMMIT").await?;
         }
         Ok(())
-    }
-
-    async fn may_be_truncated(&mut self, target: &Target) -> Result<bool> {
-        let (_, described) = Relation::noted_in(&target.def)?;
-        let now = self.relation_for(target).await?;
-        let keeps_file = |then: &Part| now.part(then.oid).is_some_and(|now| now.file == then.file);
-        Ok(!described.parts.iter().all(keeps_file))
-    }
-
-    async fn finish(&mut self) -> Result<Position> {
-        if self.is_consistent {
-            self.is_consistent = false;
-            self.connection.run("COMMIT").await?;
-        }
-        position::head(&self.connection).await
-    }
-}
-
-impl TableReader {
-    pub fn new(connection: Connection, patterns: Option<Patterns>) -> Self {
-        Self {
-            connection,
-            patterns,
-            is_consistent: false,
-            row_bytes: HashMap::new(),
-        }
     }
 
     async fn find(&self, name: &TableName) -> Result<Option<Relation>> {
@@ -231,6 +278,21 @@ impl TableReader {
     }
 }
 
+/// Ends the reader's session once another waits for one of its locks.
+async fn give_way(server: Arc<Server>, reader: i32, alarm: Alarm) -> Result<()> {
+    let connection = server.connect().await?;
+    let blocks = format!(
+        "SELECT FROM pg_locks WHERE NOT granted AND {reader} = ANY (pg_blocking_pids(pid))"
+    );
+    while !connection.finds_row(&blocks, &[]).await? {
+        tokio::time::sleep(Lookout::EVERY).await;
+    }
+    alarm.raise();
+    connection
+        .run(&format!("SELECT pg_terminate_backend({reader})"))
+        .await
+}
+
 fn altered(target: &Target) -> Fault {
     let table = &target.source;
     let message = format!("{table} was altered or dropped while it was being read");
@@ -251,6 +313,20 @@ impl Field<'_> {
         let quoted = sql::string(&String::from_utf8_lossy(&encoded));
         format!("{quoted}::{}", self.attribute.unbounded)
     }
+}
+
+/// A value's hash, in which every byte counts, or 0 for a NULL. Most types' own take values for equal
+/// that print otherwise.
+fn hash(field: &Field<'_>, seed: u32) -> String {
+    let (name, type_sql) = (sql::name(&field.attribute.name), &field.attribute.sql);
+    let hash = if type_sql == "integer" {
+        format!("hashint4extended({name}, {seed})")
+    } else if type_sql.starts_with("character(") && type_sql.ends_with(')') {
+        format!("hashbpcharextended({name} COLLATE \"C\", {seed})")
+    } else {
+        format!("hashtextextended({name}::text COLLATE \"C\", {seed})")
+    };
+    format!("coalesce({hash}, 0)")
 }
 
 fn names(fields: &[Field<'_>]) -> String {

@@ -114,13 +114,13 @@ impl Client {
     }
 
     pub async fn record(&mut self, job: &str) -> Result<Option<Record>> {
-        let key = self.job_key(job);
+        let key = self.own_key(job);
         let value: Option<String> = self.ask(cmd("GET").arg(key)).await?;
         value.as_deref().map(Record::parse).transpose()
     }
 
     pub async fn remove_record(&mut self, token: &FencingToken) -> Result<()> {
-        let key = self.job_key(&token.job);
+        let key = self.own_key(&token.job);
         self.run(token, redis::pipe().del(key)).await
     }
 
@@ -140,13 +140,13 @@ impl Client {
     }
 
     /// It has no colon, and so is no row's key.
-    fn job_key(&self, job: &str) -> String {
-        format!("{}/{job}", self.state_schema.replace(':', "_"))
+    pub fn own_key(&self, name: &str) -> String {
+        format!("{}/{name}", self.state_schema.replace(':', "_"))
     }
 
     /// Reads the job's key, and has the next transaction run only if that stays as it is.
     async fn watch(&mut self, job: &str) -> Result<Option<Record>> {
-        let key = self.job_key(job);
+        let key = self.own_key(job);
         let (value,): (Option<String>,) = self
             .ask_all(redis::pipe().cmd("WATCH").arg(&key).ignore().get(&key))
             .await?;
@@ -160,7 +160,7 @@ impl Client {
     }
 
     async fn store_watched(&mut self, job: &str, record: &Record) -> Result<bool> {
-        let key = self.job_key(job);
+        let key = self.own_key(job);
         self.run_watched(redis::pipe().set(key, record.to_string()))
             .await
     }

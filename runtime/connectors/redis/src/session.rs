@@ -6,10 +6,12 @@ use async_trait::async_trait;
 use redis::cmd;
 use tailrace_core::{
     counter::Seal,
+    ddl::Aside,
     fault::{Fault, Result},
     row::Row,
     sink::{Defect, FencingToken, Registration},
     snapshot::RowBatcher,
+    table::TableName,
     target::Target,
 };
 use tailrace_crds::stores::RedisFormat;
@@ -110,10 +112,58 @@ impl Session for RedisSession {
         self.empty(place, ceiling).await
     }
 
+    /// Redis has no versions, so a set lists the keys that the snapshot has written. It is never empty.
+    async fn set_aside(&mut self, place: &str, aside: &Aside, _: u64) -> Result<()> {
+        self.review(place, &aside.target).await?;
+        let written = self.client.own_key(&aside.name.table);
+        let mut commands = redis::pipe();
+        commands.unlink(&written).sadd(&written, "");
+        self.client.run(self.token.get()?, &mut commands).await
+    }
+
+    async fn replace(&mut self, place: &str, aside: &Aside, _: u64) -> Result<()> {
+        let written = self.client.own_key(&aside.name.table);
+        let mut scan = KeyScan::new(place);
+        while let Some(keys) = scan.next_page(&mut self.client).await? {
+            let mut questions = redis::pipe();
+            for key in &keys {
+                questions.sismember(&written, key);
+            }
+            let mut answers: Vec<bool> = self
+                .client
+                .ask_all(questions.sismember(&written, ""))
+                .await?;
+            if answers.pop() != Some(true) {
+                return Err(Fault::target_missing(&aside.name, &aside.target.source));
+            }
+            let stale = keys
+                .iter()
+                .zip(answers)
+                .filter(|(_, is_written)| !is_written);
+            let stale: Vec<_> = stale.map(|(key, _)| key).collect();
+            if !stale.is_empty() {
+                self.client
+                    .run(self.token.get()?, redis::pipe().unlink(stale))
+                    .await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn remove_aside(&mut self, _: &str, aside: &TableName) -> Result<()> {
+        let written = self.client.own_key(&aside.table);
+        self.client
+            .run(self.token.get()?, redis::pipe().unlink(written))
+            .await
+    }
+
     async fn put(&mut self, place: &str, target: &Target, rows: &[Row], _: u64) -> Result<()> {
         let mut commands = redis::pipe();
         for row in rows {
             let key = row_key(place, target, row);
+            if let Some(aside) = &target.aside {
+                commands.sadd(self.client.own_key(&aside.table), &key);
+            }
             let cells = cell::all(target, row);
             if self.format == RedisFormat::Json {
                 commands.set(key, cell::document(cells));

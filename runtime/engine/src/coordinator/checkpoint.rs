@@ -21,6 +21,7 @@ use crate::{
     },
     state::{State, step::StepId},
     store::{Series, Store},
+    verify,
 };
 
 /// The coordinator's hold on the checkpoint store and on the sink.
@@ -93,6 +94,8 @@ impl CheckpointWriter {
             recorded,
             fingerprints,
             defects,
+            removed_asides: obsolete.asides,
+            request: verify::request::read(&self.store).await?,
         })
     }
 

@@ -239,13 +239,12 @@ impl Coordinator {
                 let blob = self.requests.job.store.blob(Kind::Rows, &name).await?;
                 self.machine.handle(Event::RowsLoaded(blob))?;
             }
-            Action::Describe(names) => self.spawn(self.requests.clone().describe(names)),
+            Action::Describe { names, replaced } => {
+                self.spawn(self.requests.clone().describe(names, replaced))
+            }
             Action::Plan(request) => self.spawn(self.requests.clone().plan(request)),
             Action::Retry(request) => self.spawn(self.requests.clone().retry(*request)),
-            Action::Verify {
-                operation,
-                patterns,
-            } => self.spawn(self.requests.clone().verify(operation, patterns)),
+            Action::Verify(request) => self.spawn(self.requests.clone().verify(request)),
             Action::FindLogEnd => self.spawn(self.requests.clone().find_log_end()),
             Action::Store(pending) => {
                 let checkpoints = self.checkpoints.clone();

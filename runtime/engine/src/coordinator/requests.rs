@@ -19,12 +19,12 @@ use crate::{
     ledger::{Inherited, LaneEntry, Origin},
     machine::{
         Setup,
-        messages::{Comparison, Event, PlanRequest, RetryRequest},
+        messages::{Comparison, Event, PlanRequest, RetryRequest, VerifyRequest},
     },
     rejection::Sieve,
     state::header::Header,
     stored::{self, object::Kind, paths},
-    verify::{self, Verdict},
+    verify::{self, Pace},
 };
 
 /// Added to a spilled batch's id, it gives a lane number that no real lane has.
@@ -60,17 +60,30 @@ impl Requests {
         }
     }
 
-    pub async fn describe(self: Arc<Self>, names: Vec<TableName>) -> Result<Event> {
+    pub async fn describe(
+        self: Arc<Self>,
+        names: Vec<TableName>,
+        replaced: Vec<TableName>,
+    ) -> Result<Event> {
+        let mut occupied = Vec::new();
+        if !replaced.is_empty() {
+            occupied = match self.job.sink.occupied(&replaced).await {
+                // An aside is right for any table, and preparing it will say what is wrong.
+                Err(fault) if !fault.ends_epoch() => replaced,
+                outcome => outcome?,
+            };
+        }
         let answers = self
             .job
             .source
             .describe(&names, Some(self.job.follower(&self.header)))
             .await?;
         let position = self.job.source.head().await?;
-        Ok(Event::Described(
-            names.into_iter().zip(answers).collect(),
+        Ok(Event::Described {
+            answers: names.into_iter().zip(answers).collect(),
             position,
-        ))
+            occupied,
+        })
     }
 
     pub async fn find_log_end(self: Arc<Self>) -> Result<Event> {
@@ -177,29 +190,28 @@ impl Requests {
         rest
     }
 
-    pub async fn verify(
-        self: Arc<Self>,
-        operation: String,
-        patterns: Vec<String>,
-    ) -> Result<Event> {
-        let result = self.compare(&operation, &patterns).await;
-        Ok(Event::Verified { operation, result })
+    pub async fn verify(self: Arc<Self>, request: VerifyRequest) -> Result<Event> {
+        Ok(Event::Verified(self.compare(request).await))
     }
 
     /// Keys are values of rows, so they go to the store and only their count to status.
-    async fn compare(&self, operation: &str, patterns: &[String]) -> Result<Comparison> {
-        let verdicts =
-            verify::run(&self.job, patterns, self.verify_chunks, VERIFY_PATIENCE).await?;
-        let url = self
-            .job
-            .store
-            .put_document(&paths::verify_result(operation), &verdicts)
-            .await?;
-        let equal = verdicts.iter().filter(|verdict| verdict.is_equal());
+    async fn compare(&self, request: VerifyRequest) -> Result<Comparison> {
+        let options = verify::Options {
+            patterns: request.patterns,
+            pace: if request.is_throttled {
+                Pace::Gentle
+            } else {
+                Pace::Parallel(self.verify_chunks)
+            },
+            patience: VERIFY_PATIENCE,
+        };
+        let (verdicts, repairs) = verify::run_again(&self.job, &options, request.earlier).await?;
+        let path = paths::verify_result(&request.name);
+        let url = self.job.store.put_document(&path, &verdicts).await?;
         Ok(Comparison {
-            is_equal: verdicts.iter().all(Verdict::is_equal),
-            message: format!("{}; see {url}", verify::summary(&verdicts)),
-            equal_tables: equal.flat_map(|verdict| verdict.tables.clone()).collect(),
+            verdicts,
+            repairs,
+            url,
         })
     }
 }

@@ -64,11 +64,9 @@ pub async fn found(host: &Host, claimant: &Claimant<'_>, scope: &Scope) -> Resul
         None => first_state(job, startup, scope.clone(), None).await?,
     };
     // A new job has nothing to snapshot again, skip or give up.
-    let needless = job
-        .spec
-        .operations
-        .iter()
-        .filter(|operation| operation.savepoint.is_none() && operation.verify.is_none());
+    let needless = job.spec.operations.iter().filter(|operation| {
+        operation.recopy.is_some() || operation.skip.is_some() || operation.reset.is_some()
+    });
     state.operations.done = needless.map(|operation| operation.name.clone()).collect();
     stop_of(job, &state.position).await?;
     let nothing = Header {
@@ -172,6 +170,7 @@ async fn first_state(
         state.ids = old.ids;
         state.operations = old.operations;
         state.snapshots = old.snapshots;
+        state.verifications = old.verifications;
         // The sink may have any transaction so far, and the ledger no longer says which.
         state.sink = SinkState {
             unrecorded: head,

@@ -18,7 +18,7 @@ use crate::{
     job::Job,
     planner::Planner,
     scope::Scope,
-    state::{SnapshotCounts, State, header::Header, tables::Discard},
+    state::{SnapshotCounts, State, Verifications, header::Header, tables::Discard},
     store::{Series, Store, load_state},
     stored::{checkpoint::Manifest, paths},
 };
@@ -135,10 +135,18 @@ pub async fn restore(job: &Job, path: &str, scope: &Scope) -> Result<State> {
             }
         }
         doubtful.extend(last.tables.not_streaming());
+        // People may be reading a table whose first snapshot has ended since.
+        for (name, later) in last.tables.all() {
+            state
+                .tables
+                .update(name, |table| table.given = table.given.max(later.given));
+        }
         state.sink.owned.extend(last.sink.owned);
+        state.sink.asides.extend(last.sink.asides);
     }
     state.operations.results.clear();
     state.snapshots = SnapshotCounts::default();
+    state.verifications = Verifications::default();
     let mut planner = Planner::new(state, saved_scope);
     planner.distrust_tables(&doubtful, "the sink may not have it as of the savepoint");
     Ok(planner.into_state())

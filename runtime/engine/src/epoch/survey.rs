@@ -1,7 +1,7 @@
 //! Looks at the captured tables as they are now, and at what stands in their way. It writes
 //! nothing.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use tailrace_core::{
     fault::{Fault, Reason, Result},
@@ -15,7 +15,7 @@ use tailrace_crds::spec::{ExistingRows, Startup, StartupMode};
 use crate::{
     job::Job,
     scope::Scope,
-    state::{cascade::CascadeGroups, sink::OwnedTable, table::ByName},
+    state::{cascade, sink::OwnedTable, table::ByName},
 };
 
 type Described = [(TableName, Description)];
@@ -60,14 +60,13 @@ pub async fn survey(
         .iter()
         .flat_map(|(name, found)| found.def.foreign_keys.iter().map(move |key| (name, key)));
     let groups = scope.cascade_groups(keys);
+    if scope.carries_cascades() {
+        unreadable.extend(unreadable_parents(job, &tables).await?);
+    }
     findings.extend(Finding::each("the source's tables can be read", unreadable));
     findings.extend(Finding::each(
-        "tables that cascades tie together are all captured",
-        orphans(scope, &groups, &tables),
-    ));
-    findings.extend(Finding::each(
         "each table's rows can be made into the sink's",
-        misfits(scope, &tables),
+        misfits(scope, &tables, takes_snapshots(startup)),
     ));
     if tables.iter().any(|(name, _)| scope.is_shared(name)) {
         findings.extend(Finding::each(
@@ -153,38 +152,46 @@ pub async fn require_transforms(job: &Job, scope: &Scope, tables: &[TableName]) 
             found.push((name, description));
         }
     }
-    match misfits(scope, &found).into_iter().next() {
+    match misfits(scope, &found, true).into_iter().next() {
         Some(fault) => Err(fault),
         None => Ok(()),
     }
 }
 
-fn orphans(scope: &Scope, groups: &CascadeGroups, tables: &Described) -> Vec<Fault> {
+/// The job must read the changes of every table that cascades into a captured one.
+async fn unreadable_parents(job: &Job, tables: &Described) -> Result<Vec<Fault>> {
+    let mut seen: BTreeSet<_> = tables.iter().map(|(name, _)| name.clone()).collect();
+    let mut defs: Vec<_> = tables.iter().map(|(_, found)| found.def.clone()).collect();
     let mut faults = Vec::new();
-    for (name, _) in tables {
-        let Some(group) = groups.tied_to(name) else {
-            continue;
-        };
-        if let Some(absent) = group.iter().find(|member| !scope.captures(member)) {
-            let message = format!(
-                "cascading foreign keys tie {name} to {absent}, which is not captured, and the log \
-                 does not show cascaded changes; add that table to spec.source.tables, or remove \
-                 this one"
-            );
-            faults.push(Fault::edit(Reason::UncapturedParent, message));
+    while let Some(def) = defs.pop() {
+        for key in def.foreign_keys.iter().filter(|key| key.cascades()) {
+            if !seen.insert(key.parent.clone()) {
+                continue;
+            }
+            let parent = std::slice::from_ref(&key.parent);
+            match job.source.describe(parent, None).await?.pop() {
+                Some(Ok(Some(found))) => defs.push(found.def),
+                Some(Err(fault)) => faults.push(cascade::unreadable_parent(&key.parent, &fault)),
+                Some(Ok(None)) | None => {}
+            }
         }
     }
-    faults
+    Ok(faults)
 }
 
-fn misfits(scope: &Scope, tables: &Described) -> Vec<Fault> {
-    let keys: Vec<_> = tables
+/// `is_whole` says whether the tables are snapshotted.
+fn misfits(scope: &Scope, tables: &Described, is_whole: bool) -> Vec<Fault> {
+    let defs: BTreeMap<_, _> = tables
         .iter()
-        .flat_map(|(_, found)| &found.def.foreign_keys)
+        .map(|(name, found)| (name, &found.def))
         .collect();
+    let definition = |name: &TableName| defs.get(name).copied();
     let mut faults = Vec::new();
-    for (name, found) in tables {
-        if let Err(fault) = scope.require_suited(name, &found.def, keys.iter().copied()) {
+    for (&name, &def) in &defs {
+        let outcome = scope
+            .require_suited(name, def)
+            .and_then(|()| scope.require_cascades_carried((name, def), is_whole, definition));
+        if let Err(fault) = outcome {
             faults.push(fault.about(name));
         }
     }

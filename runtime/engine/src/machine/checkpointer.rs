@@ -15,7 +15,10 @@
 
 use std::time::Duration;
 
-use tailrace_core::fault::{Fault, Result};
+use tailrace_core::{
+    fault::{Fault, Result},
+    table::TableName,
+};
 use tailrace_crds::spec::Delivery;
 use tokio::time::Instant;
 
@@ -76,6 +79,8 @@ pub struct Occasion {
     pub is_at_end: bool,
     /// DDL, a chunk or a retry is under way.
     pub has_running_steps: bool,
+    /// The asides that those may be writing.
+    pub busy_asides: Vec<TableName>,
     /// The stop condition, if the job completes with this checkpoint.
     pub completed: Option<String>,
     pub savepoints: Vec<String>,
@@ -188,7 +193,8 @@ impl Checkpointer {
     }
 
     /// A step whose oldest batch of paused rows may go to the lanes now.
-    pub fn step_to_send(&self, queue: &Queue) -> Option<StepId> {
+    pub fn step_to_send(&self, planner: &Planner) -> Option<StepId> {
+        let queue = planner.queue();
         if self.holds_lanes() || self.is_due(queue).is_some() {
             return None;
         }
@@ -197,6 +203,7 @@ impl Checkpointer {
                 return false;
             };
             paused.rejected_before.is_none()
+                && !planner.is_held_aside(*id)
                 && paused
                     .batches
                     .front()
@@ -238,6 +245,7 @@ impl Checkpointer {
             purpose,
             is_at_end,
             has_running_steps,
+            busy_asides,
             completed,
             savepoints,
             status,
@@ -249,7 +257,9 @@ impl Checkpointer {
             purpose == Purpose::Transition || !planner.queue().is_empty() || !savepoints.is_empty();
         let seals = self.sealer.take_turn(dispatcher.changes(), will_change);
         let audits = !is_last && self.auditor.take_turn(is_at_end, now);
-        let obsolete = self.litter.take_obsolete(&state, dispatcher.inherited());
+        let obsolete = self
+            .litter
+            .take_obsolete(&state, dispatcher.inherited(), &busy_asides);
 
         let mut header = Header {
             sequence: self.last.header.sequence.next(),

@@ -13,7 +13,7 @@ use tailrace_core::{
     table::TableName,
     target::Target,
 };
-use tailrace_crds::{assignment::JobReport, status::Phase};
+use tailrace_crds::{assignment::JobReport, operation::Operation, status::Phase};
 use tokio::time::Instant;
 
 use super::recorded::Recorded;
@@ -24,6 +24,7 @@ use crate::{
         header::Header,
         step::{Blob, PausedRows, SpilledBatch, StepId},
     },
+    verify::{Repair, Verdict},
 };
 
 /// Something that has happened.
@@ -44,8 +45,13 @@ pub enum Event {
 
     // The answers to actions.
     RowsLoaded(Bytes),
-    /// They hold once the reader is past the position.
-    Described(Descriptions, Position),
+    /// The answers hold once the reader is past the position.
+    Described {
+        answers: Descriptions,
+        position: Position,
+        /// Those of the replaced targets that have rows.
+        occupied: Vec<TableName>,
+    },
     /// The key that ends each chunk, with `None` for the table's last.
     Planned {
         step: StepId,
@@ -56,10 +62,7 @@ pub enum Event {
         step: StepId,
         result: Result<Vec<String>>,
     },
-    Verified {
-        operation: String,
-        result: Result<Comparison>,
-    },
+    Verified(Result<Comparison>),
     LogEnd(Position),
     Stored(Box<StoredCheckpoint>),
 }
@@ -74,13 +77,14 @@ pub enum Action {
     Spill(Blob),
     /// Of the blob with this name. `RowsLoaded` must be the next event.
     LoadRows(String),
-    Describe(Vec<TableName>),
+    Describe {
+        names: Vec<TableName>,
+        /// The sink is to say which of these tables have rows.
+        replaced: Vec<TableName>,
+    },
     Plan(PlanRequest),
     Retry(Box<RetryRequest>),
-    Verify {
-        operation: String,
-        patterns: Vec<String>,
-    },
+    Verify(VerifyRequest),
     FindLogEnd,
     Store(Box<PendingCheckpoint>),
     /// The source need not keep this much of its log.
@@ -129,11 +133,24 @@ pub struct RetryRequest {
     pub era: Era,
 }
 
-/// What a `verify` operation found.
+/// Asks for tables to be compared with the source.
+#[derive(Clone)]
+pub struct VerifyRequest {
+    /// That of its operation, under which the result is stored.
+    pub name: String,
+    pub patterns: Vec<String>,
+    /// It is to leave both servers room for their other work.
+    pub is_throttled: bool,
+    /// What it found before its repairs so far. Only the tables that differed are compared again.
+    pub earlier: Vec<Verdict>,
+}
+
+/// What a comparison found.
 pub struct Comparison {
-    pub is_equal: bool,
-    pub message: String,
-    pub equal_tables: Vec<String>,
+    pub verdicts: Vec<Verdict>,
+    pub repairs: Vec<Repair>,
+    /// Where the verdicts are stored.
+    pub url: String,
 }
 
 /// A state that was taken between two transactions, with all that goes with storing it.
@@ -156,6 +173,9 @@ pub struct StoredCheckpoint {
     /// Of the DDL that is first in line and had none.
     pub fingerprints: Vec<(StepId, u64)>,
     pub defects: Vec<(TableName, Defect)>,
+    pub removed_asides: Vec<(TableName, TableName)>,
+    /// What `tailrace verify --repair` last asked for.
+    pub request: Option<Operation>,
 }
 
 /// How an epoch ends that has met no fault.

@@ -12,6 +12,7 @@
 //! | `progress`, `grace` | What the sink's readers are told, and how long the reader waits for DDL |
 //! | `checkpointer` | The checkpoint under way, and what the last one shows |
 //! | `scheduler` | The DDL, chunks and retries under way |
+//! | `operations`, `verifier` | What people have asked for, and the comparison under way |
 //!
 //! This file passes events to them, asks them in turn what is now possible, and decides what each
 //! checkpoint is for.
@@ -29,6 +30,7 @@ mod scheduler;
 mod snapshots;
 mod status;
 mod upkeep;
+mod verifier;
 
 use std::{sync::Arc, time::Duration};
 
@@ -49,6 +51,7 @@ use self::{
     reader::Reader,
     scheduler::{Scheduler, Situation},
     status::Reporter,
+    verifier::Verifier,
 };
 use crate::{
     coverage::{Rare, reached},
@@ -89,6 +92,7 @@ pub struct Machine {
     checkpointer: Checkpointer,
     scheduler: Scheduler,
     operations: Operations,
+    verifier: Verifier,
     reporter: Reporter,
     herald: Herald,
     grace: Grace,
@@ -131,6 +135,7 @@ impl Machine {
             ),
             scheduler: Scheduler::new(shares, most_attempts, planner.queue(), now.instant),
             operations: Operations::new(spec.operations.clone(), setup.job, setup.store_url),
+            verifier: Verifier::new(spec.verify.clone()),
             reporter: Reporter::new(setup.workers, now.instant),
             herald: Herald::new(setup.show_position),
             grace: Grace::new(planner.queue(), now.instant),
@@ -183,7 +188,12 @@ impl Machine {
                 self.reader
                     .deal_blob(&blob, &mut self.planner, &mut self.dispatcher)?
             }
-            Event::Described(answers, position) => {
+            Event::Described {
+                answers,
+                position,
+                occupied,
+            } => {
+                self.planner.note_occupied(occupied);
                 self.scheduler.snapshots.described(answers, position)
             }
             Event::Planned { step, result } => {
@@ -205,9 +215,9 @@ impl Machine {
                 self.scheduler.retry_committed(step, &mut self.planner);
                 self.checkpointer.retry_committed();
             }
-            Event::Verified { operation, result } => {
-                self.operations
-                    .verified(&operation, result, &mut self.planner)?;
+            Event::Verified(result) => {
+                self.verifier
+                    .compared(result, &mut self.planner, self.now.unix_ms)?;
                 self.checkpointer.hasten(now);
             }
             Event::LogEnd(end) => self.reader.log_ended_at(end),
@@ -402,9 +412,11 @@ impl Machine {
                 self.scheduler
                     .schedule(&mut self.planner, &situation, &mut self.actions);
         }
-        self.operations.start_verifying(
+        self.verifier.advance(
+            &self.operations.pending(&self.planner),
             &self.planner,
-            self.scheduler.failures(),
+            (self.scheduler.failures(), self.checkpointer.last()),
+            self.now.unix_ms,
             &mut self.actions,
         );
     }
@@ -416,7 +428,7 @@ impl Machine {
             return;
         }
         if self.reader.is_between_transactions()
-            && let Some(step) = self.checkpointer.step_to_send(self.planner.queue())
+            && let Some(step) = self.checkpointer.step_to_send(&self.planner)
         {
             self.reader.begin_batch(step, &self.planner);
         }
@@ -456,8 +468,9 @@ impl Machine {
             purpose = Purpose::Last(Ending::HandedOver);
         } else if self.may_make_transitions() {
             // Such as lifting the pauses that are ready.
+            let lineage = &self.checkpointer.last().header.lineage;
             self.planner
-                .make_transitions(self.limits.snapshots_at_once)?;
+                .make_transitions(self.limits.snapshots_at_once, lineage)?;
             purpose = Purpose::Transition;
         }
         self.announce();
@@ -476,6 +489,7 @@ impl Machine {
             purpose,
             is_at_end,
             has_running_steps,
+            busy_asides: self.scheduler.busy_asides(),
             completed,
             savepoints,
             status,
@@ -495,6 +509,10 @@ impl Machine {
             self.planner.set_fingerprint(step, fingerprint);
         }
         self.planner.note_defects(stored.defects);
+        self.planner.forget_asides(&stored.removed_asides);
+        if let Some(operation) = stored.request {
+            self.operations.add(operation, &self.planner);
+        }
         self.dispatcher
             .checkpoint_stored(&stored.recorded, &mut self.actions);
         let ending = self
@@ -563,7 +581,8 @@ impl Machine {
             .dispatcher
             .oldest_owed_ms()
             .or(self.reader.current_ms());
-        report.operations = self.operations.statuses(&self.planner);
+        report.operations = self.operations.statuses(&self.planner, &self.verifier);
+        report.verification = self.verifier.status(&self.planner);
         if self.is_full {
             report.problem = Some(status::too_many_paused_rows());
         }

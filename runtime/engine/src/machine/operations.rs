@@ -1,15 +1,11 @@
-//! The operations that a running epoch carries out: savepoints, verifying and skips.
+//! The operations that a running epoch carries out: savepoints and skips. `verifier` has the rest.
 
-use tailrace_core::fault::{Remedy, Result};
 use tailrace_crds::{
     operation::{Operation, OperationState, OperationStatus},
     status::LIST_LIMIT,
 };
 
-use super::{
-    failures::Failures,
-    messages::{Action, Comparison},
-};
+use super::{messages::Action, verifier::Verifier};
 use crate::{planner::Planner, stored::paths};
 
 /// The spec's operations. The state has which of them are done.
@@ -17,7 +13,6 @@ pub struct Operations {
     asked: Vec<Operation>,
     job: String,
     store_url: String,
-    is_verifying: bool,
 }
 
 impl Operations {
@@ -26,11 +21,10 @@ impl Operations {
             asked,
             job,
             store_url,
-            is_verifying: false,
         }
     }
 
-    fn pending(&self, planner: &Planner) -> Vec<&Operation> {
+    pub fn pending(&self, planner: &Planner) -> Vec<&Operation> {
         planner.state().operations.pending(&self.asked)
     }
 
@@ -73,76 +67,26 @@ impl Operations {
         }
     }
 
-    /// One at a time, once no snapshot is under way that can finish.
-    pub fn start_verifying(
-        &mut self,
-        planner: &Planner,
-        failures: &Failures,
-        actions: &mut Vec<Action>,
-    ) {
-        let pending = self.pending(planner);
-        let asked = pending
-            .iter()
-            .find_map(|operation| Some((&operation.name, operation.verify.as_ref()?)));
-        let Some((name, patterns)) = asked else {
-            return;
-        };
-        let tables = planner.tables();
-        let will_snapshot = tables.has_unanswered()
-            || !tables.answered().is_empty()
-            || !tables.discards().is_empty();
-        let mut steps = planner.queue().steps();
-        let is_snapshotting =
-            steps.any(|(id, step)| step.work.is_snapshotting() && failures.get(id).is_none());
-        if self.is_verifying || will_snapshot || is_snapshotting || planner.has_edit() {
-            return;
+    /// Takes one that came by way of the checkpoint store.
+    pub fn add(&mut self, operation: Operation, planner: &Planner) {
+        let is_known = planner.state().operations.done.contains(&operation.name)
+            || self.asked.iter().any(|other| other.name == operation.name);
+        if !is_known {
+            self.asked.push(operation);
         }
-        actions.push(Action::Verify {
-            operation: name.clone(),
-            patterns: patterns.clone(),
-        });
-        self.is_verifying = true;
-    }
-
-    pub fn verified(
-        &mut self,
-        name: &str,
-        result: Result<Comparison>,
-        planner: &mut Planner,
-    ) -> Result<()> {
-        self.is_verifying = false;
-        match result {
-            Err(fault) if fault.remedy == Remedy::Retry => return Err(fault),
-            Err(fault) => planner.conclude_operation(name, OperationState::Failed, fault.message),
-            Ok(Comparison {
-                is_equal,
-                message,
-                equal_tables,
-            }) => {
-                let state = if is_equal {
-                    OperationState::Succeeded
-                } else {
-                    OperationState::Failed
-                };
-                planner.conclude_operation(name, state, message);
-                planner.clear_stale(&equal_tables);
-            }
-        }
-        Ok(())
     }
 
     /// The latest that are done, and then those that are pending.
-    pub fn statuses(&self, planner: &Planner) -> Vec<OperationStatus> {
+    pub fn statuses(&self, planner: &Planner, verifier: &Verifier) -> Vec<OperationStatus> {
         let mut statuses = Vec::from(planner.state().operations.results.clone());
         for operation in self.pending(planner) {
-            let message = match (&operation.skip, &operation.verify) {
-                (Some(_), _) => {
-                    "waiting for the row to come up, and for any other rejected row beside it to \
-                     be skipped"
-                }
-                (_, Some(_)) if self.is_verifying => "comparing",
-                (_, Some(_)) => "waiting for the snapshots to finish",
-                _ => "waiting for the next checkpoint",
+            let message = if operation.skip.is_some() {
+                "waiting for the row to come up, and for any other rejected row beside it to be \
+                 skipped"
+            } else if operation.verify.is_some() || operation.repair.is_some() {
+                verifier.activity(&operation.name)
+            } else {
+                "waiting for the next checkpoint"
             };
             let name = operation.name.clone();
             statuses.push(OperationStatus {

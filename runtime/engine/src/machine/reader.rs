@@ -113,6 +113,10 @@ impl Reader {
                 }
                 let txn = self.transaction()?;
                 deal(planner.route_rows(&table, txn, changes)?, txn, dispatcher);
+                if dispatcher.sends_in_parts() {
+                    planner.doubt_exposed();
+                }
+                dispatcher.withdraw(&planner.take_withdrawn());
             }
             LogEvent::Undefined(table) => planner.note_undefined(&table),
             LogEvent::Schema(change) => {

@@ -4,13 +4,17 @@
 //! batch at a time, on a connection of the coordinator's own: a failure there costs no epoch, and
 //! the other tables never notice. Snapshots have a scheduler of their own.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use tailrace_core::{
-    ddl::{Ddl, DdlOutcome},
+    ddl::{Ddl, DdlAction, DdlOutcome},
     fault::{Fault, Remedy, Result},
     row::Row,
     table::TableName,
+    target::Target,
 };
 use tokio::time::Instant;
 
@@ -38,8 +42,7 @@ pub struct Scheduler {
     failures: Failures,
     /// Each as it was when it started.
     running_ddl: BTreeMap<StepId, PendingDdl>,
-    /// With their tables in the sink.
-    running_retries: BTreeMap<StepId, Vec<TableName>>,
+    running_retries: BTreeMap<StepId, Vec<Arc<Target>>>,
     /// The steps that may have been tried already, in this epoch or an earlier one.
     tried: BTreeSet<StepId>,
     workers: usize,
@@ -89,7 +92,9 @@ impl Scheduler {
             .retain(|&step| planner.queue().get(step).is_some());
         let heads = situation.last.heads.iter().copied();
         let ready: Vec<_> = heads
-            .filter(|&step| self.failures.may_try(step, situation.now))
+            .filter(|&step| {
+                self.failures.may_try(step, situation.now) && !planner.is_held_aside(step)
+            })
             .collect();
         let mut has_changed = false;
         for &step in &ready {
@@ -135,7 +140,10 @@ impl Scheduler {
         if pending.lacks_fingerprint() {
             return DdlTurn::Waits;
         }
-        let pending = pending.clone();
+        let mut pending = pending.clone();
+        if let DdlAction::SetAside(aside) = &mut pending.action {
+            aside.era = last.header.era();
+        }
         let Some(action) = planner.action_now(&pending) else {
             planner.ddl_done(step, &pending, &[]);
             return DdlTurn::ChangedQueue;
@@ -252,14 +260,8 @@ impl Scheduler {
         if !situation.last.has(batch.id) || !self.has_free_connection() {
             return;
         }
-        self.running_retries.insert(
-            step,
-            paused
-                .targets
-                .values()
-                .map(|target| target.name.clone())
-                .collect(),
-        );
+        self.running_retries
+            .insert(step, paused.targets.values().cloned().collect());
         let paused = PausedRows {
             targets: paused.targets.clone(),
             skip: paused.skip.clone(),
@@ -345,10 +347,27 @@ impl Scheduler {
             .running_ddl
             .values()
             .flat_map(|pending| pending.action.tables());
-        let mut by_rows = self
-            .snapshots
-            .targets()
-            .chain(self.running_retries.values().flatten());
-        by_ddl.any(|name| tables.contains(&name)) || by_rows.any(|name| tables.contains(name))
+        by_ddl.any(|name| tables.contains(&name))
+            || self
+                .written_targets()
+                .any(|target| tables.contains(&target.name))
+    }
+
+    fn written_targets(&self) -> impl Iterator<Item = &Arc<Target>> {
+        let retried = self.running_retries.values().flatten();
+        self.snapshots.targets().chain(retried)
+    }
+
+    /// Those that running work may be writing, even if its step has left the queue.
+    pub fn busy_asides(&self) -> Vec<TableName> {
+        let running = self.running_ddl.values();
+        let by_ddl = running.flat_map(|pending| pending.action.asides());
+        let by_rows = self
+            .written_targets()
+            .filter_map(|target| target.aside.clone());
+        by_ddl
+            .map(|aside| aside.name.clone())
+            .chain(by_rows)
+            .collect()
     }
 }

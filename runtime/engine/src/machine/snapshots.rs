@@ -6,6 +6,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    sync::Arc,
     time::Duration,
 };
 
@@ -13,7 +14,7 @@ use tailrace_core::{
     fault::{Fault, Result},
     position::Position,
     row::Row,
-    table::TableName,
+    target::Target,
 };
 use tokio::time::Instant;
 
@@ -25,7 +26,7 @@ use super::{
 use crate::{
     ledger::ChunkEntry,
     planner::Planner,
-    protocol::{Chunk, Order},
+    protocol::{Chunk, Order, Writes},
     shares::Shares,
     state::{queue::Queue, step::StepId},
 };
@@ -55,7 +56,7 @@ enum Describing {
 struct RunningChunk {
     step: StepId,
     worker: usize,
-    targets: Vec<TableName>,
+    targets: Vec<Arc<Target>>,
     rows: u64,
 }
 
@@ -95,15 +96,11 @@ impl SnapshotScheduler {
             ready.sort_by_key(|&step| (self.chunks_of(step).count(), step));
             let Some(chunk) = ready
                 .iter()
-                .find_map(|&step| self.next_chunk(step, queue, last, failures))
+                .find_map(|&step| self.next_chunk(step, planner, last, failures))
             else {
                 break;
             };
-            let targets = chunk
-                .targets
-                .iter()
-                .map(|target| target.name.clone())
-                .collect();
+            let targets = chunk.targets.clone();
             self.running.insert(
                 chunk.id,
                 RunningChunk {
@@ -143,20 +140,19 @@ impl SnapshotScheduler {
     fn next_chunk(
         &self,
         step: StepId,
-        queue: &Queue,
+        planner: &Planner,
         last: &Recorded,
         failures: &Failures,
     ) -> Option<Chunk> {
-        let snapshot = queue.snapshot(step)?;
-        let (&id, range) = snapshot
-            .chunks
+        let snapshot = planner.queue().snapshot(step)?;
+        let is_due = |id: &u64| last.has(*id) && !self.running.contains_key(id);
+        let (&id, planned) = snapshot.chunks.iter().find(|(id, _)| is_due(id))?;
+        // The next transition gives it up.
+        if snapshot
+            .compared
             .iter()
-            .find(|(id, _)| last.has(**id) && !self.running.contains_key(id))?;
-        // The first chunk sweeps the whole table, so no other may write meanwhile.
-        let is_first = range.after.is_none();
-        let is_sweeping = !snapshot.swept.is_empty()
-            && snapshot.chunks.values().any(|other| other.after.is_none());
-        if is_sweeping && !is_first {
+            .any(|name| planner.tables().is_discarded(name))
+        {
             return None;
         }
         // After a failure, one at a time: the cause may be that its chunks block each other.
@@ -164,17 +160,31 @@ impl SnapshotScheduler {
         if failure.is_some() && self.chunks_of(step).next().is_some() {
             return None;
         }
+        let mut targets = snapshot.targets.clone();
+        let mut writes = Writes::AllOrDifferences(snapshot.compared.clone());
+        if !snapshot.consistent {
+            // Only a repair has several tables with one target.
+            let own = &snapshot.targets[planned.table];
+            targets.retain(|other| {
+                other.id == own.id || (snapshot.is_repair && other.name == own.name)
+            });
+        }
+        if !planned.wrong_keys.is_empty() {
+            writes = Writes::Keys {
+                wrong: planned.wrong_keys.clone(),
+                extra: planned.extra_keys.clone(),
+            };
+        }
         Some(Chunk {
             step,
             id,
-            targets: snapshot.targets.clone(),
-            range: range.clone(),
+            targets,
+            range: planned.range(),
             consistent: snapshot.consistent,
-            swept: if is_first {
-                snapshot.swept.clone()
-            } else {
-                Vec::new()
-            },
+            writes,
+            swept: snapshot.swept.clone(),
+            reports_odd_columns: planner.scope().guesses_collations(),
+            kinship: planner.scope().sink.kinship(),
             since: snapshot.since.clone(),
             was_rejected: failure.is_some_and(|failure| failure.fault.rejected_table().is_some()),
             rows_per_second: self.shares.chunk_rows_per_second,
@@ -201,7 +211,9 @@ impl SnapshotScheduler {
             .ok_or_else(|| Fault::internal("an unknown chunk ended"))?;
         match entry {
             Some(entry) => {
-                if planner.chunk_done(chunk.step, id, entry) {
+                let snapshot = planner.queue().snapshot(chunk.step);
+                let is_repair = snapshot.is_some_and(|snapshot| snapshot.is_repair);
+                if planner.chunk_done(chunk.step, id, entry) && !is_repair {
                     self.rows += entry.rows;
                 }
             }
@@ -219,7 +231,7 @@ impl SnapshotScheduler {
         if has_enough || self.planning.len() >= CONCURRENT_PLANS || self.planning.contains(&step) {
             return;
         }
-        let Some(target) = snapshot.targets.first() else {
+        let Some(target) = snapshot.targets.get(snapshot.planning) else {
             return;
         };
         self.planning.insert(step);
@@ -264,7 +276,8 @@ impl SnapshotScheduler {
         let names = planner.begin_describing(with_obstructed);
         if !names.is_empty() {
             self.describing = Describing::Asked;
-            actions.push(Action::Describe(names));
+            let replaced = planner.replaced_targets(&names);
+            actions.push(Action::Describe { names, replaced });
         }
     }
 
@@ -289,8 +302,8 @@ impl SnapshotScheduler {
         !self.running.is_empty()
     }
 
-    /// The sink's tables that chunks are being written to.
-    pub fn targets(&self) -> impl Iterator<Item = &TableName> {
+    /// Those that chunks are being written to.
+    pub fn targets(&self) -> impl Iterator<Item = &Arc<Target>> {
         self.running.values().flat_map(|chunk| &chunk.targets)
     }
 

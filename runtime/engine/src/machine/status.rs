@@ -89,14 +89,14 @@ impl Reporter {
             troubled.push(note(name, why));
         }
         let state = planner.state();
-        let paused = paused_tables(planner.queue());
+        let paused = paused_tables(planner);
         let snapshots = self.snapshot_progress(planner.queue(), &scheduler.snapshots, now);
         let rows_left: i64 = snapshots
             .iter()
             .map(|progress| progress.estimated_rows - progress.rows)
             .sum();
         let rows_copied = scheduler.snapshots.rows_written();
-        let tables_to_copy = tables_to_snapshot(state);
+        let tables_to_copy = tables_to_snapshot(planner);
         JobReport {
             phase: if tables_to_copy == 0 {
                 Phase::Streaming
@@ -115,6 +115,7 @@ impl Reporter {
             changes: dispatcher.changes(),
             snapshots_finished: state.snapshots.finished,
             snapshots_repeated: state.snapshots.repeated,
+            rows_repaired: state.verifications.rows_repaired,
             progress: Progress {
                 changes_per_second: self.changes_per_second(dispatcher.changes(), now),
                 tables: state.tables.all().len() as i64,
@@ -163,7 +164,10 @@ impl Reporter {
     ) -> Vec<CopyProgress> {
         self.snapshots.retain(|&step, _| queue.get(step).is_some());
         let mut all = Vec::new();
-        for (step, snapshot) in queue.snapshots() {
+        for (step, snapshot) in queue
+            .snapshots()
+            .filter(|(_, snapshot)| !snapshot.is_repair)
+        {
             let rows = snapshot.rows + scheduler.rows_under_way(step);
             let total = if snapshot.is_read() {
                 rows
@@ -204,14 +208,16 @@ fn note(name: &TableName, message: &str) -> TableNote {
     }
 }
 
-fn tables_to_snapshot(state: &State) -> usize {
+fn tables_to_snapshot(planner: &Planner) -> usize {
     let mut under_way = BTreeSet::new();
-    for (_, step) in state.tables.queue().steps() {
+    for (_, step) in planner.queue().steps() {
         if step.work.is_snapshotting() {
             under_way.extend(&step.tables);
         }
     }
-    state.tables.awaiting_snapshot().len() + under_way.len()
+    let awaiting = planner.tables().awaiting_snapshot().iter();
+    under_way.extend(awaiting.filter(|name| !planner.is_doubted(name)));
+    under_way.len()
 }
 
 fn failing_tables(queue: &Queue, failures: &Failures) -> Vec<TableNote> {
@@ -254,12 +260,18 @@ fn stale_tables(state: &State) -> Vec<TableNote> {
     notes
 }
 
-fn paused_tables(queue: &Queue) -> Vec<HeldTable> {
-    let names: BTreeSet<_> = queue.steps().flat_map(|(_, step)| &step.tables).collect();
+fn paused_tables(planner: &Planner) -> Vec<HeldTable> {
+    let queue = planner.queue();
+    let mut names: BTreeSet<_> = queue.steps().flat_map(|(_, step)| &step.tables).collect();
+    let awaiting = planner.tables().awaiting_snapshot().iter();
+    names.extend(awaiting.filter(|name| planner.is_doubted(name)));
     let mut tables = Vec::new();
     for name in names {
+        let snapshot = queue.snapshot_of(name).map(|(_, snapshot)| snapshot);
         let reason = match queue.of_table(name).next().map(|(_, step)| &step.work) {
-            _ if queue.snapshot_of(name).is_some() => "Copy",
+            _ if planner.is_doubted(name) || snapshot.is_some_and(|own| own.is_repair) => "Repair",
+            _ if snapshot.is_some() => "Copy",
+            Some(work) if work.finishes_aside() => "Copy",
             Some(work) if work.builds_indexes_of().is_some() => "Indexes",
             Some(Work::Ddl(_)) => "SchemaChange",
             Some(Work::Rows(paused)) if paused.rejected_before.is_some() => "RejectedRow",

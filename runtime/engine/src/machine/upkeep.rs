@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use tailrace_core::sink::Obsolete;
+use tailrace_core::{sink::Obsolete, table::TableName};
 use tokio::time::Instant;
 
 use crate::{ledger::Inherited, state::State};
@@ -115,13 +115,19 @@ impl Litter {
     }
 
     /// Those that are needless once this state is stored.
-    pub fn take_obsolete(&mut self, state: &State, inherited: &Inherited) -> Obsolete {
+    pub fn take_obsolete(
+        &mut self,
+        state: &State,
+        inherited: &Inherited,
+        busy_asides: &[TableName],
+    ) -> Obsolete {
         let queue = state.tables.queue();
         let has_pending_ddl = queue.steps().any(|(_, step)| step.work.action().is_some());
         let obsolete = Obsolete {
             earlier_lanes: self.earlier_lanes && state.covers(inherited),
             chunks: std::mem::take(&mut self.chunks),
             ddl_traces: self.ddl_traces && !has_pending_ddl,
+            asides: unused_asides(state, busy_asides),
         };
         if obsolete.earlier_lanes {
             self.earlier_lanes = false;
@@ -131,4 +137,16 @@ impl Litter {
         }
         obsolete
     }
+}
+
+pub fn unused_asides(state: &State, busy: &[TableName]) -> Vec<(TableName, TableName)> {
+    let mut unused = state.sink.asides.clone();
+    if unused.is_empty() {
+        return Vec::new();
+    }
+    let steps = state.tables.queue().steps();
+    for name in steps.flat_map(|(_, step)| step.work.asides()).chain(busy) {
+        unused.remove(name);
+    }
+    unused.into_iter().collect()
 }

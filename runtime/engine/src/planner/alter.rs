@@ -52,6 +52,7 @@ impl Planner {
         let Some(mut affected) = self.redefine(&name, def) else {
             return Ok(());
         };
+        self.suspect_unseen_columns(&name, &old.target.as_read().def, &effects.renamed_columns);
         let new = self.destination(&name)?;
         let target = new.target.clone();
         if self.scope.sink.needs_keyed_rows
@@ -90,7 +91,13 @@ impl Planner {
                 }
                 let why = "it was altered in a way that may have changed its rows, which the log \
                            does not show";
-                self.resnapshot_all(&affected, why);
+                let keeps_columns =
+                    effects.renamed_columns.is_empty() && effects.added_columns.is_empty();
+                if keeps_columns && affected.len() == 1 && self.as_in_sink(&name).is_some() {
+                    self.doubt_as(vec![(name, old)], why);
+                } else {
+                    self.resnapshot_all(&affected, why);
+                }
                 return Ok(());
             }
         };

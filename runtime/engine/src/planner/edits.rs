@@ -11,6 +11,7 @@ use tailrace_core::table::TableName;
 use tailrace_crds::{
     operation::{Operation, OperationState},
     selection::Patterns,
+    spec::UnloggedCascades,
 };
 
 use super::{Asker, Edit, Planner};
@@ -18,6 +19,7 @@ use crate::{
     coverage::{Rare, reached},
     scope::Scope,
     state::{
+        settings::Settings,
         table::{Given, Lookup},
         tables::Discard,
     },
@@ -118,6 +120,8 @@ impl Planner {
             self.abandon_snapshot(&group);
             self.abandon_superseded_steps(&group);
             if leaving.contains(name) {
+                self.keep_watching(name);
+                self.agenda.doubted.remove(name);
                 self.state.tables.remove(name);
                 self.state.sink.stale.remove(name);
             }
@@ -156,6 +160,8 @@ impl Planner {
         self.revise_masks(&before);
         self.cache.withheld_columns = None;
         self.cache.destinations.clear();
+        self.cache.cascade_groups = None;
+        self.cache.cascades = None;
         let obstructed: Vec<_> = self
             .state
             .tables
@@ -171,8 +177,8 @@ impl Planner {
     /// The edit may have removed what stopped them.
     fn restart_stopped_tables(&mut self, before: &Scope) {
         let (old, new) = (&before.settings, &self.scope.settings);
-        let has_new_policy =
-            old.policy != new.policy || old.unlogged_cascades != new.unlogged_cascades;
+        let ignores = |settings: &Settings| settings.unlogged_cascades == UnloggedCascades::Ignore;
+        let has_new_policy = old.policy != new.policy || ignores(old) != ignores(new);
         let stopped: Vec<_> = self
             .state
             .tables

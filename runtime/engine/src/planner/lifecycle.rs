@@ -83,6 +83,7 @@ impl Planner {
 
     pub(super) fn set_definition(&mut self, name: &TableName, def: Arc<TableDef>) {
         self.learn_mask(name, &def);
+        self.state.watched.remove(name);
         self.state.tables.update(name, |table| {
             table.newcomer = false;
             table.define(def);
@@ -91,12 +92,16 @@ impl Planner {
     }
 
     pub(super) fn await_snapshot(&mut self, name: &TableName) {
+        self.keep_watching(name);
+        self.agenda.doubted.remove(name);
         self.state.tables.update(name, Table::await_snapshot);
         self.note_redefined([name]);
     }
 
     fn stop_alone(&mut self, name: &TableName, why: String) {
         tracing::error!("stopped {name}: {why}");
+        self.keep_watching(name);
+        self.agenda.doubted.remove(name);
         self.state.tables.update(name, |table| table.stop(why));
         self.note_redefined([name]);
     }
@@ -142,13 +147,13 @@ impl Planner {
         }
     }
 
-    /// Whether the table awaits a snapshot that begins by emptying its target.
+    /// Whether the table awaits a snapshot that leaves none of the rows in its target.
     pub(super) fn will_be_emptied(&self, name: &TableName) -> bool {
         let table = self.state.tables.get(name);
         table.is_some_and(|table| table.lookup().is_some() && self.may_empty(name, table.given))
     }
 
-    fn resnapshot_alone(&mut self, name: &TableName, asker: Asker, why: &str) {
+    pub(super) fn resnapshot_alone(&mut self, name: &TableName, asker: Asker, why: &str) {
         let Some(table) = self.state.tables.get(name) else {
             return;
         };
@@ -166,14 +171,14 @@ impl Planner {
         let is_mixed = self.scope.is_shared(name) || self.scope.settings.keeps_existing_rows();
         if asker == Asker::Job && self.meets_old_rows(name) && (is_mixed || is_keyless) {
             let why = format!(
-                "{why}, and its target may not be emptied for a new snapshot; delete this table's \
+                "{why}, and a new snapshot may not remove the other rows of its target; delete this table's \
                  rows from {target}, then add a `recopy` operation"
             );
             return self.stop_alone(name, why);
         }
         if table.given != Given::Nothing {
             tracing::info!("snapshotting {name} again: {why}");
-            if table.lookup().is_none() {
+            if table.lookup().is_none() || self.is_doubted(name) {
                 self.state.snapshots.repeated += 1;
             }
         }
@@ -196,10 +201,14 @@ impl Planner {
     /// Gives up the group's unfinished snapshot, with the rows that were to go over it.
     pub(super) fn abandon_snapshot(&mut self, group: &BTreeSet<TableName>) {
         for name in group {
-            let Some((snapshot, _)) = self.queue().snapshot_of(name) else {
+            let Some((snapshot, about)) = self.queue().snapshot_of(name) else {
                 continue;
             };
+
             reached(Rare::SnapshotAbandoned);
+            if !about.asides.is_empty() {
+                reached(Rare::AsideAbandoned);
+            }
             let over_it = self
                 .queue()
                 .all_paused()
@@ -208,7 +217,13 @@ impl Planner {
             for id in over_it {
                 self.state.tables.remove_step(id);
             }
-            self.state.tables.remove_step(snapshot);
+            let step = self.state.tables.remove_step(snapshot);
+            // The repair of a shared target has paused its other tables too, whose changes went with it.
+            for other in step.iter().flat_map(|step| step.tables.difference(group)) {
+                if self.state.tables.def(other).is_some() {
+                    self.resnapshot_alone(other, Asker::Person, "its repair was given up");
+                }
+            }
         }
     }
 
@@ -219,6 +234,7 @@ impl Planner {
                 .last_steps(group)
                 .find(|&id| !self.outlasts_snapshot(id));
             let Some(id) = needless else { break };
+            self.claim_replaced_columns(id);
             self.state.tables.remove_step(id);
         }
         for id in self.last_steps(group).collect::<Vec<_>>() {
@@ -227,6 +243,18 @@ impl Planner {
             {
                 pending.superseded = true;
             }
+        }
+    }
+
+    /// Removes the changes that a repair of the group makes needless. Its DDL stays, since a repair
+    /// counts on the sink's definitions.
+    pub(super) fn abandon_last_rows(&mut self, group: &BTreeSet<TableName>) {
+        loop {
+            let is_needless = |&id: &StepId| self.queue().paused(id).is_some();
+            let Some(id) = self.last_steps(group).find(is_needless) else {
+                break;
+            };
+            self.state.tables.remove_step(id);
         }
     }
 
@@ -253,7 +281,7 @@ impl Planner {
         }
     }
 
-    /// Whether a new snapshot may begin by emptying the target.
+    /// Whether a new snapshot may remove every row of the target that it lacks.
     pub(super) fn may_empty(&self, name: &TableName, given: Given) -> bool {
         let settings = &self.scope.settings;
         let keeps_history =
@@ -275,6 +303,7 @@ impl Planner {
     /// From now on, a new row may meet an old one that the source no longer has.
     pub(super) fn leave_rows(&mut self, name: &TableName, message: &str) {
         self.state.sink.leftovers.insert(name.clone());
+        self.state.sink.written_over.remove(name);
         // Its inserts then replace whatever row has their key, so an overlap would go unseen.
         if self
             .state

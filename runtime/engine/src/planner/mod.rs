@@ -12,19 +12,28 @@
 //! | `schema_changes`, `alter`, `rename` | What the sink must do about the source's DDL |
 //! | `lifecycle` | When a table is listed, snapshotted again or stopped |
 //! | `transitions`, `snapshots`, `edits` | The changes that do not come from the log |
+//! | `asides`, `completion` | Where a snapshot is loaded, and how it takes effect |
+//! | `repairs` | When comparing a table with the source can spare it a snapshot |
+//! | `cascades`, `parents` | What the source's foreign keys did, which the log does not show |
 //! | `pauses` | When a table is paused, and when it streams again |
 //! | `steps` | What a step is to do in its turn, and what its result means |
 //! | `recovery` | What a new epoch cannot trust |
 //! | `masking` | What transforms hide, wherever else it may turn up |
 
 mod alter;
+mod asides;
+mod cascades;
+mod completion;
 mod edits;
 mod lifecycle;
+mod links;
 mod masking;
 mod mirroring;
+mod parents;
 mod pauses;
 mod recovery;
 mod rename;
+mod repairs;
 mod rows;
 mod schema_changes;
 mod snapshots;
@@ -42,14 +51,15 @@ use tailrace_core::{
     fault::{Fault, Result},
     sink::Defect,
     source::Definitions,
-    table::{ForeignKey, Reaction, TableDef, TableName, same_name},
-    target::{CascadeGroup, Target},
+    table::{TableDef, TableName},
+    target::Target,
 };
 use tailrace_crds::{
     operation::OperationState,
     status::{LIST_LIMIT, TableNote},
 };
 
+use self::links::Cascades;
 use crate::{
     scope::{Destination, Scope},
     state::{
@@ -60,6 +70,7 @@ use crate::{
         table::Lookup,
         tables::Tables,
     },
+    verify::Repair,
 };
 
 /// Owns the job's state. Others can read it, and change it only by these methods.
@@ -73,6 +84,11 @@ pub struct Planner {
     redefined: BTreeSet<TableName>,
     /// The bytes of paused rows in memory, or a little more.
     buffered_bytes: usize,
+    /// The tables that are to stand before the transaction under way, whose rows so far may yet be
+    /// taken back.
+    withdrawn: BTreeSet<TableName>,
+    /// Those that the transaction under way has changed, and that a cascade may put in doubt.
+    exposed: BTreeSet<TableName>,
 }
 
 /// Changes that go straight to the lanes.
@@ -94,12 +110,22 @@ struct Agenda {
     in_doubt: BTreeSet<StepId>,
     /// The sink's tables that do not keep what they are given.
     defects: BTreeMap<TableName, Defect>,
+    /// The tables that await a snapshot which a repair may stand in for, each as the sink has it.
+    doubted: BTreeMap<TableName, Destination>,
+    /// What a comparison has found wrong.
+    repairs: Vec<Repair>,
+    /// The sink's tables that had rows when their sources were described.
+    occupied: BTreeSet<TableName>,
+    /// The tables that are to be watched, once the source has described them.
+    wanted_parents: BTreeSet<TableName>,
+    unreadable_parents: BTreeMap<TableName, Fault>,
 }
 
 /// Derived from the tables' definitions, and dropped when those change.
 #[derive(Default)]
 struct Cache {
     cascade_groups: Option<CascadeGroups>,
+    cascades: Option<Arc<Cascades>>,
     destinations: BTreeMap<TableName, Destination>,
     /// The notes on withheld columns, as of a revision of the tables.
     withheld_columns: Option<(u64, Vec<(TableName, String)>)>,
@@ -131,6 +157,8 @@ impl Planner {
             cache: Cache::default(),
             redefined: BTreeSet::new(),
             buffered_bytes: 0,
+            withdrawn: BTreeSet::new(),
+            exposed: BTreeSet::new(),
         };
         planner.learn_masks();
         planner
@@ -160,14 +188,6 @@ impl Planner {
         self.state.operations.conclude(name, state, message);
     }
 
-    /// A verify has found these tables equal to their targets.
-    pub fn clear_stale(&mut self, equal: &[String]) {
-        self.state
-            .sink
-            .stale
-            .retain(|name| !equal.contains(&name.to_string()));
-    }
-
     fn cascade_groups(&mut self) -> &CascadeGroups {
         let keys = self.state.tables.foreign_keys();
         self.cache
@@ -184,6 +204,7 @@ impl Planner {
     /// groups.
     fn note_redefined<'a>(&mut self, names: impl IntoIterator<Item = &'a TableName>) {
         self.cache.cascade_groups = None;
+        self.cache.cascades = None;
         for name in names {
             self.cache.destinations.remove(name);
             self.state.tables.answer(name, Lookup::Unanswered);
@@ -221,61 +242,6 @@ impl Planner {
         Ok(destination)
     }
 
-    /// Puts all of the group's rows in one key group, and tells the sink what to cascade.
-    fn tie_to_group(&self, destination: &mut Destination, members: &BTreeSet<TableName>) {
-        let target = Arc::make_mut(&mut destination.target);
-        let mut group = CascadeGroup {
-            may_be_overtaken: true,
-            ..CascadeGroup::default()
-        };
-        for (child, key) in self
-            .state
-            .tables
-            .foreign_keys()
-            .filter(|(_, key)| key.cascades())
-        {
-            if key.parent == target.source {
-                group.referenced.extend(
-                    key.parent_columns
-                        .iter()
-                        .filter_map(|name| target.def.find(name)),
-                );
-            }
-            if members.contains(child) {
-                group.may_be_overtaken &= self.may_be_overtaken(child, key);
-            }
-            if destination.mapping.is_some() && members.contains(child) {
-                let parent = self.scope.target_name(&key.parent);
-                group.keys.push((
-                    self.scope.target_name(child),
-                    ForeignKey {
-                        parent,
-                        ..key.clone()
-                    },
-                ));
-            }
-        }
-        let hashes = members
-            .iter()
-            .map(|member| self.scope.target_name(member).stable_hash());
-        target.seed = hashes.min().unwrap_or_default();
-        target.spread.clear();
-        target.cascade_group = Some(group);
-    }
-
-    /// As [`CascadeGroup::may_be_overtaken`], for one of its keys.
-    fn may_be_overtaken(&self, child: &TableName, key: &ForeignKey) -> bool {
-        let tables = &self.state.tables;
-        let is_own = |name: &String| key.columns.iter().any(|own| same_name(own, name));
-        let refers_to_it = |(_, other): (_, &ForeignKey)| {
-            other.parent == *child && other.parent_columns.iter().any(is_own)
-        };
-        let nulls_a_parent =
-            key.on_delete == Reaction::SetNull && tables.foreign_keys().any(refers_to_it);
-        let parent = tables.def(&key.parent);
-        !nulls_a_parent && parent.is_some_and(|parent| parent.is_unique_on(&key.parent_columns))
-    }
-
     fn push_step(&mut self, tables: BTreeSet<TableName>, work: Work) -> StepId {
         let id = self.state.ids.take();
         self.state.tables.push_step(id, tables, work);
@@ -299,15 +265,17 @@ impl Planner {
 
 impl Definitions for Planner {
     fn captures(&self, name: &TableName) -> bool {
-        self.state.tables.lists(name) || self.scope.captures(name)
+        self.state.tables.lists(name) || self.scope.captures(name) || self.watches(name)
     }
 
     fn lists(&self, name: &TableName) -> bool {
-        self.state.tables.lists(name)
+        self.state.tables.lists(name) || self.definition(name).is_some()
     }
 
     fn definition(&self, name: &TableName) -> Option<&Arc<TableDef>> {
-        self.state.tables.def(name)
+        self.state
+            .known_def(name)
+            .filter(|def| !def.columns.is_empty())
     }
 
     fn table_with_part(&self, part: u64) -> Option<&TableName> {
@@ -325,7 +293,9 @@ impl Definitions for Planner {
     }
 
     fn all(&self) -> Vec<(&TableName, &Arc<TableDef>)> {
-        self.state.tables.defs().collect()
+        let watched = self.state.watched.iter();
+        let existing = watched.filter(|(_, def)| !def.columns.is_empty());
+        self.state.tables.defs().chain(existing).collect()
     }
 
     fn revision(&self) -> u64 {

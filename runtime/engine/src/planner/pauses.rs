@@ -94,9 +94,8 @@ impl Planner {
                 .of_table(name)
                 .any(|(_, step)| matches!(step.work.action(), Some(DdlAction::Rename(_))))
         };
-        step.tables
-            .iter()
-            .all(|name| self.state.tables.is_discarded(name) && !is_renamed(name))
+        let is_discarded = |name| self.state.tables.is_discarded(name) && !is_renamed(name);
+        !step.work.finishes_aside() && step.tables.iter().all(is_discarded)
     }
 
     /// The pauses that can be lifted: nothing comes before or after them, and at most one of their

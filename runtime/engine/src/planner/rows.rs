@@ -32,6 +32,7 @@ impl Planner {
         txn: &Txn,
         changes: Vec<Change>,
     ) -> Result<Option<Streamed>> {
+        self.follow_cascades(name, txn, &changes);
         match self.transform(name, changes)? {
             Some(rows) => self.route(name, txn, rows),
             None => Ok(None),
@@ -76,13 +77,14 @@ impl Planner {
 
     /// Rows arrived for a captured table that has no definition.
     pub fn note_undefined(&mut self, name: &TableName) {
-        if !self.state.tables.lists(name) {
+        if !self.state.tables.lists(name) && self.scope.captures(name) {
             self.enlist(name);
         }
     }
 
     /// These transactions have been read.
     pub fn advance(&mut self, span: &Span) {
+        self.exposed.clear();
         self.state.position.add(span);
     }
 
@@ -156,11 +158,7 @@ impl Planner {
             && self.state.tables.def(name).is_some()
         {
             reached(Rare::UnrepeatableReplay);
-            self.resnapshot(
-                name,
-                Asker::Job,
-                "with no ledger, its changes cannot be replayed",
-            );
+            self.doubt(name, "with no ledger, its changes cannot be replayed");
         }
         // Or the target has rows from before the job, or that the source has since removed.
         if may_repeat

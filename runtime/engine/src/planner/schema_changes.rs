@@ -22,6 +22,16 @@ use crate::state::table::Given;
 impl Planner {
     /// Returns what is to go to the lanes, which only a TRUNCATE can.
     pub fn change_schema(&mut self, change: SchemaChange, txn: &Txn) -> Result<Option<Streamed>> {
+        let is_captured = |name| self.state.tables.lists(name) || self.scope.captures(name);
+        let mut streamed = None;
+        if change.table().is_none_or(is_captured) {
+            streamed = self.change_captured(change.clone(), txn)?;
+        }
+        self.unwatch_changed(&change);
+        Ok(streamed)
+    }
+
+    fn change_captured(&mut self, change: SchemaChange, txn: &Txn) -> Result<Option<Streamed>> {
         let id = DdlId {
             producer: txn.stream.clone(),
             sequence: txn.number,
@@ -72,24 +82,41 @@ impl Planner {
             }
             SchemaChange::TruncatePart(name) => {
                 self.keep_truncated_rows(&name);
-                self.replace(
+                self.repair(
                     &name,
                     "rows were truncated that cannot be told from the others",
                 );
             }
-            SchemaChange::Unrepeatable(name) => {
-                self.replace(
+            SchemaChange::Unsure(name) => {
+                self.repair(
                     &name,
-                    "it changed in a way that cannot be repeated in the sink",
+                    "its rows may have changed in a way that the log does not show",
                 );
+                self.pause_shards(&name);
+            }
+            SchemaChange::Unrepeatable(name) => {
+                let why = "it changed in a way that cannot be repeated in the sink";
+                // Ids will show whether it still has the same columns.
+                if self
+                    .state
+                    .tables
+                    .get(&name)
+                    .is_some_and(|table| !table.parts.is_empty())
+                {
+                    self.repair(&name, why);
+                } else {
+                    self.replace(&name, why);
+                }
                 self.pause_shards(&name);
             }
             SchemaChange::Untraceable => {
                 let names: Vec<_> = self.state.tables.all().keys().cloned().collect();
-                self.resnapshot_all(
-                    &names,
-                    "the source committed a transaction whose rows are not in its log",
-                );
+                for name in &names {
+                    self.doubt(
+                        name,
+                        "the source committed a transaction whose rows are not in its log",
+                    );
+                }
             }
             SchemaChange::NotUnderstood { name, why } => {
                 let remedy =
@@ -198,6 +225,7 @@ impl Planner {
         let Some(table) = self.state.tables.remove(name) else {
             return;
         };
+        self.agenda.doubted.remove(name);
         self.note_redefined(&group);
         self.abandon_snapshot(&group);
         if !was_past_snapshot {
@@ -312,6 +340,7 @@ impl Planner {
             .tables
             .update(name, |table| table.given = Given::All);
         self.state.sink.leftovers.insert(name.clone());
+        self.state.sink.written_over.remove(name);
         self.push_ddl(id, vec![name.clone()], group, action);
         Ok(())
     }
@@ -329,6 +358,7 @@ impl Planner {
             Policy::Evolve | Policy::Fail if may_empty => Reshape::Rebuild {
                 columns: Vec::new(),
                 indexes: Vec::new(),
+                constraints: Vec::new(),
             },
             _ => Reshape::Widen { backfill: false },
         };
@@ -371,8 +401,7 @@ impl Planner {
             let Some(def) = self.state.tables.def(member) else {
                 continue;
             };
-            let keys = self.state.tables.foreign_keys().map(|(_, key)| key);
-            if let Err(fault) = self.scope.require_suited(member, def, keys) {
+            if let Err(fault) = self.require_suited(member, def) {
                 self.stop(member, format!("its definition changed: {fault}"));
                 return None;
             }
@@ -385,6 +414,16 @@ impl Planner {
             return None;
         }
         Some(affected)
+    }
+
+    pub(super) fn require_suited(&self, name: &TableName, def: &Arc<TableDef>) -> Result<()> {
+        self.scope.require_suited(name, def)?;
+        let definition = |name: &TableName| {
+            let found = self.description(name).map(|found| &found.def);
+            found.or(self.state.known_def(name))
+        };
+        self.scope
+            .require_cascades_carried((name, def), true, definition)
     }
 
     /// Whether DDL can be applied to the table in order, as opposed to restarting its snapshot.
@@ -414,6 +453,13 @@ impl Planner {
     pub(super) fn replace(&mut self, name: &TableName, why: &str) {
         if !self.policy_stops(name, "its definition changed") {
             self.resnapshot(name, Asker::Job, why);
+        }
+    }
+
+    /// Has the table repaired, if the policy allows.
+    fn repair(&mut self, name: &TableName, why: &str) {
+        if !self.policy_stops(name, "its definition changed") {
+            self.doubt(name, why);
         }
     }
 

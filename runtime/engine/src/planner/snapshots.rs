@@ -1,32 +1,28 @@
-//! Begins and completes snapshots.
+//! Begins snapshots.
 //!
 //! A snapshot reads the table in chunks of different ages while its changes are paused. Those are
 //! then applied over it, from a position that every chunk had seen until one that covers all that
 //! any chunk saw, so each row ends in its latest state. That converges only with a key that the
-//! source keeps unique, no cascades, and whole rows. Any other table is read as of one position,
-//! and the changes before that are dropped.
+//! source keeps unique, and whole rows. Any other table is read as of one position, and the changes
+//! before that are dropped. `completion` has what cascades call for.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::{collections::BTreeSet, sync::Arc};
 
 use tailrace_core::{
-    ddl::{DdlAction, DdlId, Reshape},
+    ddl::{Aside, DdlAction, DdlId, Reshape},
     fault::Result,
-    snapshot::KeyRange,
     source::Description,
     table::{ForeignKey, TableDef, TableName, same_name},
     target::Target,
 };
-use tailrace_crds::spec::Policy;
+use tailrace_crds::spec::{ExistingRows, Policy};
 
-use super::{Asker, Departure, Planner};
+use super::{Departure, Planner, parents::Parents};
 use crate::{
     coverage::{Rare, reached},
     scope::{Destination, capabilities::Consistency},
     state::{
-        step::{PendingDdl, Snapshot, StepId, Work},
+        step::{PendingDdl, Snapshot, Work},
         table::{Given, Lookup},
     },
 };
@@ -41,20 +37,35 @@ impl Planner {
         self.redefined.clear();
         let tables = &self.state.tables;
         // Asked after every event, so thousands of tables must not be looked through each time.
+        let mut names = self.agenda.wanted_parents.clone();
         if !tables.has_unanswered() && !with_obstructed {
-            return Vec::new();
+            return Vec::from_iter(names);
+        }
+        if with_obstructed {
+            self.agenda.unreadable_parents.clear();
         }
         let is_due = |name: &&TableName| match tables.get(name).and_then(|table| table.lookup()) {
             Some(Lookup::Unanswered) => true,
             Some(Lookup::Obstructed(_)) => with_obstructed,
             _ => false,
         };
-        tables
-            .awaiting_snapshot()
-            .iter()
-            .filter(is_due)
-            .cloned()
-            .collect()
+        names.extend(tables.awaiting_snapshot().iter().filter(is_due).cloned());
+        Vec::from_iter(names)
+    }
+
+    /// The targets of these tables that may have someone else's rows, which a snapshot is to replace.
+    pub fn replaced_targets(&self, names: &[TableName]) -> Vec<TableName> {
+        if self.scope.settings.existing_rows != ExistingRows::Replace {
+            return Vec::new();
+        }
+        let unshared = names.iter().filter(|name| !self.scope.is_shared(name));
+        let tables = unshared.filter_map(|name| self.state.tables.get(name));
+        let unwritten = tables.filter(|table| table.given != Given::All);
+        unwritten.map(|table| table.target.clone()).collect()
+    }
+
+    pub fn note_occupied(&mut self, targets: Vec<TableName>) {
+        self.agenda.occupied.extend(targets);
     }
 
     /// Call once the reader is past a position taken after the answers: they then hold at its
@@ -65,6 +76,7 @@ impl Planner {
                 reached(Rare::DescriptionOutdated);
                 continue;
             }
+            self.accept_parent(&name, &answer);
             match answer {
                 Ok(Some(description)) => self
                     .state
@@ -91,7 +103,7 @@ impl Planner {
         self.state.tables.get(name)?.lookup()
     }
 
-    fn description(&self, name: &TableName) -> Option<&Description> {
+    pub(super) fn description(&self, name: &TableName) -> Option<&Description> {
         match self.lookup(name)? {
             Lookup::Found(description) => Some(description),
             _ => None,
@@ -117,10 +129,11 @@ impl Planner {
         let tables = &self.state.tables;
         !tables.answered().is_empty()
             && !tables.has_unanswered()
+            && self.agenda.wanted_parents.is_empty()
             && self.queue().snapshots().count() <= limit / 2
     }
 
-    pub(super) fn begin_snapshots(&mut self, limit: usize) -> Result<()> {
+    pub(super) fn begin_snapshots(&mut self, limit: usize, lineage: &str) -> Result<()> {
         self.retire_gone_tables();
         self.recognise_found_tables();
         let groups = self.scope.cascade_groups(self.all_foreign_keys());
@@ -136,15 +149,14 @@ impl Planner {
                 .find(|member| self.description(member).is_none() && !has_def(member))
             {
                 let why = format!(
-                    "cascading foreign keys tie it to {absent}, which is not captured or cannot be \
-                     snapshotted, and the log does not show cascaded changes; add that table to \
-                     spec.source.tables, or remove this one"
+                    "cascading foreign keys tie it to {absent}, which cannot be snapshotted; mend \
+                     that, or exclude one of the two in spec.source.tables"
                 );
                 self.obstruct(&name, why);
             } else if let Some(defined) = group.iter().find(has_def) {
                 reached(Rare::CascadeGroupJoined);
                 let why = "foreign keys tie it to a table that is to be snapshotted";
-                self.resnapshot(defined, Asker::Job, why);
+                self.doubt(defined, why);
                 // Nothing more may begin until the source has answered for this one.
                 break;
             } else if let Err(fault) = self.require_group_suited(&group) {
@@ -152,8 +164,14 @@ impl Planner {
                     self.obstruct(member, fault.message.clone());
                 }
             } else {
-                self.begin_snapshot(group)?;
-                room -= 1;
+                match self.watch_parents(&group) {
+                    Parents::Known => {
+                        self.begin_snapshot(group, lineage)?;
+                        room -= 1;
+                    }
+                    Parents::Asked => {}
+                    Parents::Unreadable(fault) => self.obstruct(&name, fault.message),
+                }
             }
         }
         Ok(())
@@ -239,61 +257,93 @@ impl Planner {
             .filter_map(|name| Some((name, &self.description(name)?.def)))
             .collect();
         for (name, def) in &defs {
-            let keys = defs.iter().flat_map(|(_, def)| &def.foreign_keys);
-            self.scope.require_suited(name, def, keys)?;
+            self.require_suited(name, def)?;
             self.vet(name, def)?;
         }
         Ok(())
     }
 
-    /// Queues, in this order: DDL that prepares each target, the snapshot, DDL that builds the
-    /// indexes which were left for later, and a pause for the changes meanwhile.
-    fn begin_snapshot(&mut self, group: BTreeSet<TableName>) -> Result<()> {
-        let described: BTreeMap<_, _> = group
+    fn begin_snapshot(&mut self, group: BTreeSet<TableName>, lineage: &str) -> Result<()> {
+        let described: Vec<_> = group
             .iter()
-            .filter_map(|name| Some((name, self.description(name)?.clone())))
+            .filter_map(|name| Some((name.clone(), self.description(name)?.clone())))
             .collect();
         for (name, description) in &described {
             self.set_definition(name, description.def.clone());
+            // The chunks look at every row.
+            self.state
+                .tables
+                .update(name, |table| table.odd_columns.clear());
         }
+        let is_repaired = self.begin_repair(&group, &described)?;
+        for name in &group {
+            if self.agenda.doubted.remove(name).is_some() && !is_repaired {
+                tracing::info!("snapshotting {name} again: a repair cannot mend it");
+                self.state.snapshots.repeated += 1;
+            }
+        }
+        if is_repaired {
+            return Ok(());
+        }
+        self.queue_snapshot(group, described, lineage)
+    }
+
+    /// Queues, in this order: DDL that prepares each target or its aside, the snapshot, DDL that
+    /// builds the indexes which were left for later, and a pause for the changes meanwhile.
+    fn queue_snapshot(
+        &mut self,
+        group: BTreeSet<TableName>,
+        described: Vec<(TableName, Description)>,
+        lineage: &str,
+    ) -> Result<()> {
         let mut snapshot = Snapshot {
             since: self.state.position.clone(),
             ..Snapshot::default()
         };
+        let mut uncut = Vec::new();
         let mut late_indexes = Vec::new();
         for (name, description) in described {
-            let mut preparation = self.preparation(name, description.create)?;
+            let destination = self.destination(&name)?;
+            let is_swept = self.plan_sweep(&name, &destination.target);
+            let preparation = self.preparation(&name, description.create)?;
+            let mut preparation = self.set_aside(preparation, is_swept, lineage);
             if description.estimated_rows >= LATE_INDEX_ROWS
-                && let Some(action) = self.defer_indexes(name, &mut preparation)
+                && let Some(action) = self.defer_indexes(&name, &mut preparation)
             {
-                late_indexes.push((name, action));
+                late_indexes.push((name.clone(), action));
             }
-            self.push_snapshot_ddl(name, &group, preparation);
-            self.add_table(&mut snapshot, name, &description.def)?;
+            let aside = preparation.asides().first();
+            let target = self.target_of_chunks(&destination.target, aside);
+            if self.can_be_cut(&destination, aside.is_some()) {
+                snapshot.targets.push(target);
+            } else {
+                uncut.push(target);
+            }
+            if is_swept {
+                snapshot.swept.push(name.clone());
+            }
+            snapshot.asides.extend(aside.cloned());
             snapshot.estimated_rows += description.estimated_rows;
+            self.agenda.occupied.remove(&destination.target.name);
+            self.push_snapshot_ddl(&name, &group, preparation);
+            self.state
+                .tables
+                .update(&name, |table| table.given = table.given.max(Given::Part));
         }
-        snapshot.consistent = match self.scope.sink.snapshots {
-            Consistency::WhereNeeded => snapshot.consistent,
-            Consistency::Never => false,
-            Consistency::Always => true,
-        };
-        if snapshot.consistent {
-            for target in &mut snapshot.targets {
-                let id = self.state.ids.take();
-                *target = Arc::new(Target {
-                    id,
-                    consistent_snapshot: true,
-                    ..Target::clone(target)
-                });
-            }
-            snapshot
-                .chunks
-                .insert(self.state.ids.take(), KeyRange::default());
-            snapshot.planned = true;
+        snapshot.uncut = uncut.len();
+        snapshot.targets.extend(uncut);
+        if snapshot.uncut == snapshot.targets.len() {
+            snapshot.read_as_one(&mut self.state.ids);
         }
         self.push_step(group.clone(), Work::Snapshot(snapshot));
         for (name, action) in late_indexes {
-            self.push_snapshot_ddl(name, &group, action);
+            // With no foreign keys in the sink, each table's can be built at once.
+            let held = if self.scope.sink.takes_source_types {
+                group.clone()
+            } else {
+                BTreeSet::from([name.clone()])
+            };
+            self.push_snapshot_ddl(&name, &held, action);
         }
         if let Some(name) = group.first() {
             self.push_pause(name);
@@ -301,89 +351,49 @@ impl Planner {
         Ok(())
     }
 
-    fn add_table(
-        &mut self,
-        snapshot: &mut Snapshot,
-        name: &TableName,
-        def: &Arc<TableDef>,
-    ) -> Result<()> {
-        let destination = self.destination(name)?;
-        snapshot.consistent |= self.needs_consistent_snapshot(&destination, def);
-        let mut target = destination.target;
-        if self.plan_sweep(name, &target) {
-            snapshot.swept.push(name.clone());
-        }
-        if self.meets_old_rows(name) {
-            let id = self.state.ids.take();
-            target = Arc::new(Target {
-                id,
-                guards_keys: false,
-                ..Target::clone(&target)
-            });
-        }
-        snapshot.targets.push(target);
-        self.state
-            .tables
-            .update(name, |table| table.given = table.given.max(Given::Part));
-        Ok(())
+    fn target_of_chunks(&mut self, target: &Target, aside: Option<&Aside>) -> Arc<Target> {
+        let id = self.state.ids.take();
+        let mut written = match aside {
+            Some(aside) => target.set_aside(id, &aside.name),
+            None => target.without_cascades(id),
+        };
+        written.guards_keys &= !self.meets_old_rows(&target.source);
+        Arc::new(written)
     }
 
-    fn needs_consistent_snapshot(
-        &self,
-        Destination { target, mapping }: &Destination,
-        def: &Arc<TableDef>,
-    ) -> bool {
-        let name = &target.source;
-        let has_partial_images = self.scope.source.partial_images
-            || self
-                .state
-                .tables
-                .get(name)
-                .is_some_and(|table| table.partial_images);
-        let has_other_key = mapping.as_ref().is_some_and(|mapping| mapping.rekeys());
-        // Only then does a row that meets its key prove an overlap, and not a change that a chunk
-        // had seen.
-        let may_overlap = self.scope.may_overlap(name, def);
-        target.key.is_empty()
-            || target.cascade_group.is_some()
-            || has_partial_images
-            || has_other_key
-            || may_overlap
-    }
-
-    /// Deals with the rows of an earlier snapshot that the source has since deleted. Returns
-    /// whether the new one is to remove them, which it may only if every row of the target came
-    /// from this table and none is to be kept.
-    fn plan_sweep(&mut self, name: &TableName, target: &Target) -> bool {
-        let is_append_only = self.scope.sink.is_append_only;
-        // A table with no key waits until someone has emptied its target.
-        let must_be_empty = target.key.is_empty() && !target.shared && !is_append_only;
-        if !self.meets_old_rows(name) || must_be_empty {
-            self.state.sink.stale.remove(name);
+    /// Whether the table can be read in chunks of different ages.
+    fn can_be_cut(&self, destination: &Destination, is_aside: bool) -> bool {
+        match self.scope.sink.snapshots {
+            Consistency::Never => return true,
+            Consistency::Always => return false,
+            Consistency::WhereNeeded => {}
+        }
+        let name = &destination.target.source;
+        let Some(def) = self.state.tables.def(name) else {
             return false;
-        }
-        let was_mixed = self
-            .state
-            .sink
-            .owned
-            .get(&target.name)
-            .is_some_and(|owned| owned.mixed);
-        let is_all_ours =
-            !was_mixed && !target.shared && !self.scope.settings.keeps_existing_rows();
-        if is_all_ours && !is_append_only && !self.state.sink.leftovers.contains(name) {
-            self.state.sink.stale.remove(name);
-            return true;
-        }
-        let message = "snapshotted again over the rows in the sink; those that the source no \
-                       longer has remain";
-        self.leave_rows(name, message);
-        if !is_append_only {
-            self.state.sink.stale.insert(name.clone());
-        }
-        false
+        };
+        // Reconciling it after a cascade would remove the rows that are not its own.
+        let is_mixed = self.scope.is_shared(name)
+            || self.scope.settings.keeps_existing_rows()
+            || self.meets_old_rows(name);
+        let cannot_reconcile = destination.target.cascade_group.is_some() && is_mixed && !is_aside;
+        // Only in one piece does a row that meets its key prove an overlap, and not a change that a
+        // chunk had seen.
+        let may_overlap = self.scope.may_overlap(name, def);
+        !(self.needs_position(destination) || cannot_reconcile || may_overlap)
     }
 
-    fn push_snapshot_ddl(
+    /// Whether its changes come out right only over the very rows that they were made to.
+    pub(super) fn needs_position(&self, Destination { target, mapping }: &Destination) -> bool {
+        let table = self.state.tables.get(&target.source);
+        let has_partial_images =
+            self.scope.source.partial_images || table.is_some_and(|table| table.partial_images);
+        let has_other_key = mapping.as_ref().is_some_and(|mapping| mapping.rekeys());
+        self.scope.sink.snapshots != Consistency::Never
+            && (target.key.is_empty() || has_partial_images || has_other_key)
+    }
+
+    pub(super) fn push_snapshot_ddl(
         &mut self,
         name: &TableName,
         group: &BTreeSet<TableName>,
@@ -411,7 +421,9 @@ impl Planner {
             return None;
         }
         let indexes = create.defer_indexes(|index| !self.is_relied_on(name, index));
-        if indexes.is_empty() {
+        let unique_keys = target.def.indexes.iter().filter(|index| index.is_unique());
+        create.defers_unique_keys = create.is_outline() && unique_keys.count() > 1;
+        if indexes.is_empty() && !create.defers_unique_keys {
             return None;
         }
         Some(DdlAction::Index {
@@ -422,6 +434,10 @@ impl Planner {
 
     /// Whether a counter, or either end of a foreign key, may rely on the table's index.
     fn is_relied_on(&self, name: &TableName, index: &str) -> bool {
+        // Only the source's own kind of table has those.
+        if !self.scope.sink.takes_source_types {
+            return false;
+        }
         let Some(def) = self.state.tables.def(name) else {
             return true;
         };
@@ -443,44 +459,5 @@ impl Planner {
             .chain(referring)
             .chain(counters)
             .any(|column| same_name(column, first))
-    }
-
-    /// Those whose chunks are all in the sink, and saw nothing that the reader has yet to read.
-    pub(super) fn finished_snapshots(&self) -> Vec<StepId> {
-        let is_finished =
-            |snapshot: &Snapshot| snapshot.is_read() && self.state.position.covers(&snapshot.until);
-        self.queue()
-            .snapshots()
-            .filter(|(_, snapshot)| is_finished(snapshot))
-            .map(|(id, _)| id)
-            .collect()
-    }
-
-    pub(super) fn complete_snapshot(&mut self, id: StepId) {
-        let Some(Work::Snapshot(snapshot)) =
-            self.state.tables.remove_step(id).map(|step| step.work)
-        else {
-            return;
-        };
-        for paused in self
-            .state
-            .tables
-            .all_paused_mut()
-            .filter(|paused| paused.snapshot == Some(id))
-        {
-            paused.snapshot = None;
-            if snapshot.consistent && !snapshot.repeated {
-                paused.skip = snapshot.exact.as_ref().unwrap_or(&snapshot.until).clone();
-            } else {
-                paused.may_exist = true;
-            }
-        }
-        for target in &snapshot.targets {
-            tracing::info!("snapshotted {} to {}", target.source, target.name);
-            self.state.snapshots.finished += 1;
-            self.state
-                .tables
-                .update(&target.source, |table| table.given = Given::All);
-        }
     }
 }

@@ -3,9 +3,8 @@
 use std::sync::Arc;
 
 use tailrace_core::{
-    ddl::{DdlAction, Reshape},
+    ddl::{Aside, DdlAction, Reshape},
     row::Row,
-    snapshot::KeyRange,
     table::TableName,
     target::{Rule, Target},
 };
@@ -16,14 +15,15 @@ use crate::{
     ledger::ChunkEntry,
     state::{
         sink::OwnedTable,
-        step::{PendingDdl, StepId},
+        step::{PendingDdl, PlannedChunk, StepId},
+        tables::Discard,
     },
 };
 
 /// DDL.
 impl Planner {
     /// The action as it is to run now, or `None` if there is nothing to do. Only a table that this
-    /// job made ready is its to empty, rebuild or drop.
+    /// job made ready is its to replace, rebuild or drop.
     pub fn action_now(&self, pending: &PendingDdl) -> Option<DdlAction> {
         let mut action = pending.action.clone();
         match &mut action {
@@ -32,10 +32,15 @@ impl Planner {
                 rows,
                 reshape,
                 ..
-            } => match self.owned(&target.source, &target.name) {
-                Some(owned) => prepare_own_table(owned, target, pending, rows, reshape),
-                None => self.prepare_foreign_table(target, rows, reshape),
-            },
+            } => self.settle_rights(target, pending, rows, reshape),
+            DdlAction::SetAside(aside) => {
+                self.settle_rights(&aside.target, pending, &mut aside.rows, &mut aside.reshape)
+            }
+            DdlAction::Replace(asides) => {
+                for aside in asides {
+                    self.settle_rights(&aside.target, pending, &mut aside.rows, &mut aside.reshape);
+                }
+            }
             DdlAction::Drop(target) => {
                 self.owned(pending.sources.first()?, target)?;
             }
@@ -52,6 +57,19 @@ impl Planner {
             | DdlAction::Index { .. } => {}
         }
         Some(action)
+    }
+
+    fn settle_rights(
+        &self,
+        target: &Target,
+        pending: &PendingDdl,
+        rows: &mut ExistingRows,
+        reshape: &mut Reshape,
+    ) {
+        match self.owned(&target.source, &target.name) {
+            Some(owned) => prepare_own_table(owned, target, pending, rows, reshape),
+            None => self.prepare_foreign_table(target, rows, reshape),
+        }
     }
 
     fn owned(&self, source: &TableName, target: &TableName) -> Option<&OwnedTable> {
@@ -87,13 +105,24 @@ impl Planner {
     pub fn ddl_done(&mut self, step: StepId, pending: &PendingDdl, notes: &[String]) {
         self.state.tables.remove_step(step);
         match &pending.action {
-            DdlAction::Prepare { target, .. }
-            | DdlAction::Alter { target, .. }
-            | DdlAction::Adapt { target, .. }
-            | DdlAction::Mirror { target, .. } => {
-                self.own(target);
-                for note in notes {
-                    self.withhold(&target.source, note);
+            DdlAction::Prepare {
+                target,
+                create: statement,
+                ..
+            }
+            | DdlAction::Alter { target, statement } => self.own(target, statement.constraints()),
+            DdlAction::Adapt { target, .. } | DdlAction::Mirror { target, .. } => {
+                self.own(target, Vec::new())
+            }
+            // From here on the table is the job's, so that a second attempt at replacing it is not
+            // refused for the rows of the first.
+            DdlAction::SetAside(aside) => {
+                self.aside_is_ready(aside);
+                self.claim(&aside.target);
+            }
+            DdlAction::Replace(asides) => {
+                for aside in asides {
+                    self.own(&aside.target, aside.create.constraints());
                 }
             }
             DdlAction::Rename(moves) => self.move_owned(moves, &pending.sources),
@@ -108,9 +137,49 @@ impl Planner {
             }
             DdlAction::Truncate(_) | DdlAction::Index { .. } => {}
         }
+        if let Some(source) = pending.sources.first() {
+            for note in notes {
+                self.withhold(source, note);
+            }
+        }
     }
 
-    fn own(&mut self, target: &Target) {
+    /// Owns a table to which the job has given nothing yet.
+    fn claim(&mut self, target: &Target) {
+        if self.owned(&target.source, &target.name).is_none() {
+            let nothing = Target {
+                def: Arc::default(),
+                ..target.clone()
+            };
+            self.own(&nothing, Vec::new());
+        }
+    }
+
+    /// For a step that is given up: if it is a replacement that may have run, its columns are not to
+    /// pass for the owner's.
+    pub(super) fn claim_replaced_columns(&mut self, step: StepId) {
+        let is_first = self.queue().is_first(step);
+        let Some(DdlAction::Replace(asides)) = self.queue().ddl(step).map(|ddl| ddl.action.clone())
+        else {
+            return;
+        };
+        for Aside { target, .. } in asides.iter().filter(|_| is_first) {
+            if let Some(owned) = self.state.sink.owned.get_mut(&target.name) {
+                let columns = target.def.columns.iter().map(|column| column.name.clone());
+                Arc::make_mut(owned).columns.extend(columns);
+            }
+        }
+    }
+
+    /// An ALTER names only some constraints, so those of earlier statements are kept.
+    fn own(&mut self, target: &Target, mut constraints: Vec<String>) {
+        let keys = target.def.foreign_keys.iter();
+        constraints.extend(keys.map(|key| key.name.clone()));
+        if let Some(owned) = self.state.sink.owned.get(&target.name) {
+            constraints.extend(owned.constraints.iter().cloned());
+        }
+        constraints.sort();
+        constraints.dedup();
         let was_mixed = self
             .state
             .sink
@@ -131,6 +200,7 @@ impl Planner {
                 .iter()
                 .map(|index| index.name.clone())
                 .collect(),
+            constraints,
             transformed: target
                 .derivation
                 .as_ref()
@@ -219,7 +289,13 @@ fn prepare_own_table(
     rows: &mut ExistingRows,
     reshape: &mut Reshape,
 ) {
-    if let Reshape::Rebuild { columns, indexes } = reshape {
+    if let Reshape::Rebuild {
+        columns,
+        indexes,
+        constraints,
+    } = reshape
+    {
+        constraints.clone_from(&owned.constraints);
         columns.clone_from(&owned.columns);
         indexes.clone_from(&owned.indexes);
     } else if target.key.is_empty()
@@ -240,9 +316,17 @@ impl Planner {
         let Some(snapshot) = self.state.tables.snapshot_mut(step) else {
             return;
         };
-        snapshot.planned = through.is_none();
-        let after = std::mem::replace(&mut snapshot.cursor, through.clone());
-        snapshot.chunks.insert(id, KeyRange { after, through });
+        let chunk = PlannedChunk {
+            table: snapshot.planning,
+            after: std::mem::replace(&mut snapshot.cursor, through.clone()),
+            through,
+            ..PlannedChunk::default()
+        };
+        if chunk.through.is_none() {
+            snapshot.planning += 1;
+            snapshot.planned = snapshot.planning + snapshot.uncut == snapshot.targets.len();
+        }
+        snapshot.chunks.insert(id, chunk);
     }
 
     /// Returns false if the chunk is no longer wanted, or was done before.
@@ -257,7 +341,14 @@ impl Planner {
         snapshot.exact.clone_from(&entry.exact);
         snapshot.rows += entry.rows;
         if entry.unswept {
-            self.state.sink.stale.extend(snapshot.swept.iter().cloned());
+            let unswept = std::mem::take(&mut snapshot.swept);
+            let sink = &mut self.state.sink;
+            sink.written_over.retain(|name| !unswept.contains(name));
+            sink.leftovers.extend(unswept.iter().cloned());
+            sink.stale.extend(unswept);
+        }
+        for (name, column) in &entry.odd_columns {
+            self.note_odd_column(name, column);
         }
         true
     }
@@ -266,6 +357,14 @@ impl Planner {
     pub fn chunk_failed(&mut self, step: StepId) {
         if !self.scope.sink.has_ledger {
             self.note_repeated_snapshot(step);
+        }
+        // In a store it may even land later, where a second comparison has found nothing to write.
+        if self.scope.sink.needs_keyed_rows
+            && let Some(snapshot) = self.queue().snapshot(step)
+        {
+            for name in snapshot.compared.clone() {
+                self.state.tables.discard(&name, Discard::Resnapshot);
+            }
         }
     }
 

@@ -12,6 +12,7 @@ impl Planner {
         self.has_edit()
             || self.has_new_order()
             || self.has_defects()
+            || self.has_repairs()
             || !self.agenda.in_doubt.is_empty()
             || !self.state.tables.discards().is_empty()
             || self.may_begin_snapshots(snapshot_limit)
@@ -19,7 +20,7 @@ impl Planner {
             || !self.liftable_pauses().is_empty()
     }
 
-    pub fn make_transitions(&mut self, snapshot_limit: usize) -> Result<()> {
+    pub fn make_transitions(&mut self, snapshot_limit: usize, lineage: &str) -> Result<()> {
         if let Some(edit) = self.agenda.edit.take() {
             self.apply_edit(edit);
         }
@@ -40,9 +41,12 @@ impl Planner {
         for id in self.finished_snapshots() {
             self.complete_snapshot(id);
         }
+        self.begin_repairs()?;
+        self.doubt_blind_tables();
         if self.may_begin_snapshots(snapshot_limit) {
-            self.begin_snapshots(snapshot_limit)?;
+            self.begin_snapshots(snapshot_limit, lineage)?;
         }
+        self.unwatch_needless();
         self.lift_pauses();
         Ok(())
     }

@@ -1,6 +1,7 @@
 //! The one place that reads what kind of sink a job has. The rest of the engine asks what it can
 //! do.
 
+use serde::{Deserialize, Serialize};
 use tailrace_core::{
     ddl::Mirroring,
     sink::{Form, SinkInfo},
@@ -39,6 +40,19 @@ pub struct Capabilities {
     pub is_source_server: bool,
 }
 
+/// How much the sink has in common with the source, for comparing their rows.
+#[derive(Serialize, Deserialize, Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Kinship {
+    /// It keeps its rows in no order.
+    None,
+    /// It puts numbers in order.
+    Tables,
+    /// It has the source's types, and sums rows up alike.
+    Types,
+    /// It also has the source's collations, unless a transform comes between.
+    Collations,
+}
+
 /// When a snapshot is read as of one position, and not in chunks of different ages.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Consistency {
@@ -49,6 +63,18 @@ pub enum Consistency {
 }
 
 impl Capabilities {
+    pub fn kinship(&self) -> Kinship {
+        if !self.has_constraints {
+            Kinship::None
+        } else if !self.takes_source_types {
+            Kinship::Tables
+        } else if !self.runs_source_ddl {
+            Kinship::Types
+        } else {
+            Kinship::Collations
+        }
+    }
+
     pub fn new(source: &SourceInfo, sink: &SinkInfo, delivery: Delivery) -> Self {
         let same_dialect = source.dialect == sink.dialect;
         let least = Self {

@@ -1,6 +1,7 @@
 //! Answers, for any table, whether it is captured, where it goes and how its rows are made.
 
 pub mod capabilities;
+mod cascades;
 mod review;
 mod targets;
 mod transforms;
@@ -8,10 +9,11 @@ mod transforms;
 use std::sync::Arc;
 
 use tailrace_core::{
+    ddl::Aside,
     fault::{Fault, Reason, Result},
     sink::SinkInfo,
     source::SourceInfo,
-    table::{ForeignKey, TableName},
+    table::TableName,
     target::Target,
 };
 use tailrace_crds::{
@@ -21,7 +23,7 @@ use tailrace_crds::{
 use tailrace_transform::{Keyring, Mapping, Recipe};
 
 use self::capabilities::Capabilities;
-use crate::state::{cascade::CascadeGroups, masks::Masks, settings::Settings};
+use crate::state::{masks::Masks, settings::Settings};
 
 /// A job's settings, compiled for its source and its sink.
 #[derive(Clone)]
@@ -109,7 +111,8 @@ impl Scope {
         let schema = &*name.schema;
         let is_reserved = self.source.system_schemas.contains(&schema)
             || schema == self.settings.state_schema
-            || schema == "tailrace";
+            || schema == "tailrace"
+            || name.table.starts_with(Aside::PREFIX);
         !is_reserved && self.patterns.matches(schema, &name.table)
     }
 
@@ -136,18 +139,6 @@ impl Scope {
     /// Whether the sink's table is made, and altered, by the source's own statements.
     pub fn repeats_ddl(&self, target: &Target) -> bool {
         self.sink.runs_source_ddl && target.derivation.is_none()
-    }
-
-    /// There are none unless the sink repeats cascades.
-    pub fn cascade_groups<'a>(
-        &self,
-        keys: impl Iterator<Item = (&'a TableName, &'a ForeignKey)>,
-    ) -> CascadeGroups {
-        if self.sink.has_constraints {
-            CascadeGroups::new(keys)
-        } else {
-            CascadeGroups::default()
-        }
     }
 
     /// Whether both give the sink the same of the table. If not, it needs a new snapshot.

@@ -4,9 +4,8 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use tailrace_core::{
     fault::{Fault, Reason, Result},
-    table::{ForeignKey, TableDef, TableName},
+    table::{TableDef, TableName},
 };
-use tailrace_crds::spec::UnloggedCascades;
 
 use super::Scope;
 
@@ -116,14 +115,8 @@ impl Scope {
         has_key && self.key_constants(name, def).is_none()
     }
 
-    /// Fails if the table's rows cannot be made into the sink's, or a cascade of one of `keys` not
-    /// be repeated there.
-    pub fn require_suited<'a>(
-        &self,
-        name: &TableName,
-        def: &Arc<TableDef>,
-        keys: impl Iterator<Item = &'a ForeignKey>,
-    ) -> Result<()> {
+    /// Fails if the table's rows cannot be made into the sink's.
+    pub fn require_suited(&self, name: &TableName, def: &Arc<TableDef>) -> Result<()> {
         let mapping = self.mapping(name, def)?;
         let refuses_second_row = self.sink.has_ledger && !self.settings.keeps_existing_rows();
         if !refuses_second_row && self.may_overlap(name, def) {
@@ -138,34 +131,6 @@ impl Scope {
             let message = "it has no key, and this sink keeps rows by key; give it a primaryKey in \
                            spec.transforms, or exclude it";
             return Err(Fault::edit(Reason::TargetMisfit, message));
-        }
-        if !self.sink.has_constraints {
-            return self.require_no_cascade(def);
-        }
-        let Some(mapping) = mapping else {
-            return Ok(());
-        };
-        let own = def.foreign_keys.iter().filter(|key| key.cascades());
-        let as_child = own.filter_map(|key| mapping.hindrance(&key.columns, false));
-        let children = keys.filter(|key| key.cascades() && key.parent == *name);
-        let as_parent = children.filter_map(|key| mapping.hindrance(&key.parent_columns, true));
-        match as_child.chain(as_parent).next() {
-            Some(why) => Err(Fault::edit(Reason::TransformMisfit, why)),
-            None => Ok(()),
-        }
-    }
-
-    fn require_no_cascade(&self, def: &TableDef) -> Result<()> {
-        if self.settings.unlogged_cascades == UnloggedCascades::Fail
-            && let Some(key) = def.foreign_keys.iter().find(|key| key.cascades())
-        {
-            let message = format!(
-                "its foreign key {} cascades, which the log does not show and this sink cannot \
-                 repeat; exclude the table, or set spec.sink.unloggedCascades to Ignore if the \
-                 sink may miss those changes",
-                key.name
-            );
-            return Err(Fault::edit(Reason::UnloggedCascade, message));
         }
         Ok(())
     }

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use tailrace_core::{
     fault::Result,
     statement::{Piece, Statement},
-    table::{DataType, TableDef, TableName},
+    table::{DataType, ForeignKey, TableDef, TableName},
     target::Target,
 };
 use tailrace_crds::spec::Policy;
+use tailrace_transform::Mapping;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{Destination, Scope};
@@ -24,8 +25,10 @@ impl Scope {
         let shared = self.is_shared(name);
         let mapping = self.mapping(name, def)?;
         let keys_may_clash = shared || mapping.as_ref().is_some_and(|mapping| mapping.rekeys());
-        let written =
-            self.route_definition(name, mapping.as_ref().map_or(def, |mapping| &mapping.def));
+        let written = match &mapping {
+            Some(mapping) => self.route_definition(name, &with_repeatable_keys(mapping)),
+            None => self.route_definition(name, def),
+        };
         let mut target = Target {
             stamped: self.sink.is_append_only,
             keeps_shape: self.settings.policy == Policy::Ignore,
@@ -92,4 +95,15 @@ impl Scope {
         }
         name.into()
     }
+}
+
+/// The sink's table has no foreign key on columns that it does not get as they are.
+fn with_repeatable_keys(mapping: &Mapping) -> Arc<TableDef> {
+    let is_repeatable = |key: &ForeignKey| mapping.hindrance(&key.columns, false).is_none();
+    if mapping.def.foreign_keys.iter().all(is_repeatable) {
+        return mapping.def.clone();
+    }
+    let mut def = TableDef::clone(&mapping.def);
+    def.foreign_keys.retain(is_repeatable);
+    Arc::new(def)
 }

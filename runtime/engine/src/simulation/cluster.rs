@@ -7,7 +7,7 @@ use tailrace_core::{counter::Term, fault::Result};
 use tailrace_crds::{
     CdcJob,
     assignment::{JobReport, Member},
-    operation::Operation,
+    operation::{Operation, OperationState},
     spec::{CdcJobSpec, Delivery, StartupMode},
 };
 use tokio::{sync::watch, time::Instant};
@@ -15,7 +15,7 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use super::{
     node::Node,
-    scenario::{SinkKind, Transform},
+    scenario::{Scenario, SinkKind, Transform},
     sink::Rejection,
     world::{NODES, World, clock},
 };
@@ -46,6 +46,7 @@ enum Disturbance {
     ReplaceCoordinator,
     RejectRows,
     Recopy,
+    SpoilRow,
     Edit,
     Reset,
     Savepoint,
@@ -54,7 +55,7 @@ enum Disturbance {
 }
 
 /// Each with its weight.
-const DISTURBANCES: [(Disturbance, usize); 14] = [
+const DISTURBANCES: [(Disturbance, usize); 15] = [
     (Disturbance::CrashAndUpgrade, 4),
     (Disturbance::Crash, 6),
     (Disturbance::Freeze, 2),
@@ -64,6 +65,7 @@ const DISTURBANCES: [(Disturbance, usize); 14] = [
     (Disturbance::ReplaceCoordinator, 4),
     (Disturbance::RejectRows, 4),
     (Disturbance::Recopy, 2),
+    (Disturbance::SpoilRow, 3),
     (Disturbance::Edit, 3),
     (Disturbance::Reset, 1),
     (Disturbance::Savepoint, 3),
@@ -181,7 +183,7 @@ impl Cluster {
         match disturbance {
             Disturbance::Crash => self.crash(if world.one_in(2) { current } else { node }),
             Disturbance::CrashAndUpgrade => {
-                world.lock().scenario.is_upgraded = true;
+                world.lock().upgrade();
                 self.crash(current);
             }
             Disturbance::Freeze => world.lock().nodes[node].frozen_until = until,
@@ -207,6 +209,11 @@ impl Cluster {
             Disturbance::Recopy => {
                 let table = world.lock().any_table();
                 self.operate("recopy", json!([table.to_string()]));
+            }
+            Disturbance::SpoilRow => {
+                if world.lock().spoil_row() {
+                    self.operate("repair", json!(["s.*"]));
+                }
             }
             Disturbance::Edit => self.edit(),
             Disturbance::Reset => {
@@ -250,8 +257,8 @@ impl Cluster {
             match dice.below(3) {
                 0 => scenario.transform = dice.pick(&Transform::ALL),
                 1 => {
-                    scenario.excludes_child = !scenario.excludes_child;
-                    scenario.has_excluded_child = true;
+                    scenario.excluded = dice.pick(&Scenario::EXCLUSIONS);
+                    scenario.once_excluded.extend(scenario.excluded);
                 }
                 // A new job needs the ledger of the one before, until it has started.
                 _ if self.from_savepoint.is_some() => scenario.interval_ms = 50 + dice.below(2000),
@@ -319,6 +326,23 @@ impl Cluster {
             }
         }
         report
+    }
+
+    /// As a user would, for whom a repair has failed under the faults, or has come too early.
+    pub fn repair_again(&mut self, report: &JobReport) {
+        let last = self
+            .operations
+            .iter()
+            .rfind(|operation| operation.repair.is_some());
+        let has_ended = |operation: &Operation| {
+            let mut statuses = report.operations.iter();
+            statuses.any(|status| {
+                status.name == operation.name && status.state != OperationState::Pending
+            })
+        };
+        if last.is_none_or(has_ended) {
+            self.operate("repair", json!(["s.*"]));
+        }
     }
 
     pub async fn stop(mut self) -> Result<(), String> {

@@ -3,11 +3,12 @@
 //!
 //! The seed picks a [`Scenario`](scenario::Scenario): a sink of tables, keys or events, and a
 //! delivery mode. While the source takes rows and DDL, nodes crash, freeze and are cut off;
-//! requests fail, lose their replies or land late; rows are rejected; the job is rescaled, edited,
+//! requests fail, lose their replies or land late; rows are rejected or spoilt; the job is rescaled, edited,
 //! reset and restarted from savepoints; and coordinators are replaced without being told.
 //!
 //! The sink checks each write as it lands, and after each commit of ordered batches, that the tables
-//! which stream equal the source's at one commit. An internal error or a panic fails the seed at any
+//! which stream equal the source's at one commit, and each of the others at some earlier one. It checks
+//! that no snapshot empties a table that was whole. An internal error or a panic fails the seed at any
 //! time. Once the faults end, the sink must come to equal the source.
 //!
 //! `TAILRACE_SEEDS` sets how many seeds run, and `TAILRACE_SEED` runs one alone, with its log.
@@ -75,6 +76,9 @@ async fn converge(world: &World, cluster: &mut Cluster) -> Result<(), String> {
     loop {
         sleep(Duration::from_millis(500)).await;
         let report = cluster.attend();
+        if world.lock().has_spoilt_rows() {
+            cluster.repair_again(&report);
+        }
         let state = world.lock();
         state.require_no_violation()?;
         // A late checkpoint of the job before a savepoint makes it seem to run still.

@@ -1,9 +1,13 @@
 //! What the simulated user asks for, and what the sink must then hold.
 
+use std::collections::BTreeSet;
+
 use serde_json::{Value, json};
 use tailrace_crds::spec::Delivery;
 
-use super::tables::{CHILD, FIRST_WIDTH, KEY, Numbers, PEOPLE, POISONED_KEYS, Table, VALUE};
+use super::tables::{
+    CHILD, FIRST_WIDTH, KEY, Numbers, PARENT, PEOPLE, POISONED_KEYS, Table, VALUE,
+};
 
 /// The kinds of sink.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -59,7 +63,7 @@ impl Transform {
         }
     }
 
-    fn apply(self, rows: &mut Vec<Numbers>) {
+    pub fn apply(self, rows: &mut Vec<Numbers>) {
         match self {
             Self::None => {}
             Self::Filter => rows.retain(|row| row[VALUE] < 15),
@@ -79,9 +83,11 @@ pub struct Scenario {
     pub sink: SinkKind,
     pub delivery: Delivery,
     pub transform: Transform,
-    pub excludes_child: bool,
-    /// It does, or once did.
-    pub has_excluded_child: bool,
+    /// The child or its parent, if one is not captured.
+    pub excluded: Option<&'static str>,
+    /// Those that are not, or once were not.
+    pub once_excluded: BTreeSet<&'static str>,
+    pub repairs_on_schedule: bool,
     pub truncates_in_transactions: bool,
     /// Until it is, tables are written by key group under `ExactlyOnce` too, as an earlier release
     /// did.
@@ -94,11 +100,13 @@ pub struct Scenario {
 }
 
 impl Scenario {
+    pub const EXCLUSIONS: [Option<&'static str>; 4] = [None, None, Some(CHILD), Some(PARENT)];
     pub fn spec(&self) -> Value {
         let mut tables = vec!["s.*".to_owned()];
-        if self.excludes_child {
-            tables.push(format!("!s.{CHILD}"));
-        }
+        tables.extend(self.excluded.map(|table| format!("!s.{table}")));
+        let verify = self
+            .repairs_on_schedule
+            .then(|| json!({"every": "2s", "repair": true}));
         json!({
             "source": {"tables": tables},
             "sink": {
@@ -106,13 +114,14 @@ impl Scenario {
                 "existingRows": if self.has_missed_ddl { "Replace" } else { "Fail" },
             },
             "transforms": self.transform.spec(),
-            "keyGroups": self.key_groups,
+            "verify": verify,
+        "keyGroups": self.key_groups,
             "checkpoint": {"url": "memory", "interval": format!("{}ms", self.interval_ms)},
         })
     }
 
     pub fn captures(&self, table: &str) -> bool {
-        !(self.excludes_child && table == CHILD)
+        self.excluded != Some(table)
     }
 
     /// The rows that the sink must have of a source table, sorted.

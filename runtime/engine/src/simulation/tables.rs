@@ -57,6 +57,8 @@ pub fn pack(row: &[i128]) -> Row {
 pub fn unpack(row: &Row) -> Numbers {
     let number = |value| match value {
         Value::Int(number) => number,
+        // A repair deletes by the key alone.
+        Value::Absent => 0,
         other => panic!("a simulated row holds {other:?}"),
     };
     row.values().map(number).collect()

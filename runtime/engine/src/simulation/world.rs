@@ -56,13 +56,14 @@ impl Dice {
             },
             _ => SinkKind::Tables,
         };
-        let excludes_child = self.one_in(4);
+        let excluded = self.pick(&Scenario::EXCLUSIONS);
         Scenario {
             sink,
             delivery: self.pick(sink.deliveries()),
             transform: self.pick(&Transform::ALL),
-            excludes_child,
-            has_excluded_child: excludes_child,
+            excluded,
+            once_excluded: excluded.into_iter().collect(),
+            repairs_on_schedule: !sink.takes_events() && self.one_in(4),
             truncates_in_transactions: !sink.takes_events() && self.one_in(2),
             is_upgraded: !self.one_in(3),
             key_groups: 1 + self.below(16),
@@ -147,6 +148,9 @@ impl State {
                     "{name} in the sink lacks {missing:?} and has {extra:?} too many"
                 ));
             }
+        }
+        if let Some(aside) = self.sink.asides.keys().next() {
+            return Some(format!("the sink still has {aside}"));
         }
         if self.scenario.has_missed_ddl {
             return None;

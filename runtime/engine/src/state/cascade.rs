@@ -8,7 +8,12 @@ use std::{
     sync::Arc,
 };
 
-use tailrace_core::table::{ForeignKey, TableName};
+use tailrace_core::{
+    charset::Equality,
+    fault::{Fault, Reason},
+    row::{Row, Value},
+    table::{ForeignKey, TableDef, TableName},
+};
 
 /// The cascade group of each table that is in one.
 #[derive(Default)]
@@ -57,6 +62,56 @@ impl CascadeGroups {
             .cloned()
             .unwrap_or_else(|| BTreeSet::from([name.clone()]))
     }
+}
+
+/// The indexed columns whose equality only the source knows in full. Either end of a foreign key is
+/// among them, unless it is compared by its bytes.
+pub struct CollatedColumns<'a> {
+    def: &'a TableDef,
+    columns: Vec<(usize, Equality)>,
+}
+
+impl<'a> CollatedColumns<'a> {
+    pub fn of(def: &'a TableDef) -> Self {
+        let mut columns = Vec::new();
+        for (at, column) in def.columns.iter().enumerate() {
+            let equality = Equality::of(column.collation.as_deref());
+            let mut parts = def.indexes.iter().flat_map(|index| &index.parts);
+            if matches!(equality, Equality::Padded | Equality::Caseless)
+                && parts.any(|part| part.column.as_ref() == Some(&column.name))
+            {
+                columns.push((at, equality));
+            }
+        }
+        Self { def, columns }
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &'a String> {
+        self.columns
+            .iter()
+            .map(|&(at, _)| &self.def.columns[at].name)
+    }
+
+    /// Those in which one of the rows has text that only the source can compare.
+    pub fn odd_in<'r>(&self, rows: impl Iterator<Item = &'r Row> + Clone) -> Vec<&'a String> {
+        let mut odd = Vec::new();
+        for &(at, equality) in &self.columns {
+            let is_odd =
+                |row: &Row| matches!(row.get(at), Value::Bytes(text) if !equality.covers(text));
+            if rows.clone().any(is_odd) {
+                odd.push(&self.def.columns[at].name);
+            }
+        }
+        odd
+    }
+}
+
+pub fn unreadable_parent(parent: &TableName, cause: &Fault) -> Fault {
+    let message = format!(
+        "changes to {parent} cascade into a captured table, so the job must be able to read it: \
+         {cause}"
+    );
+    Fault::intervene(Reason::UncapturedParent, message)
 }
 
 #[cfg(test)]

@@ -2,6 +2,7 @@
 
 pub mod cascade;
 pub mod header;
+mod ids;
 pub mod masks;
 pub mod queue;
 pub mod settings;
@@ -15,13 +16,17 @@ use std::{
     sync::Arc,
 };
 
-use tailrace_core::position::Position;
+use tailrace_core::{
+    position::Position,
+    table::{ForeignKey, TableDef, TableName},
+};
 use tailrace_crds::{
     operation::{Operation, OperationState, OperationStatus},
     status::{LIST_LIMIT, TableNote},
 };
 
-use self::{masks::Masks, settings::Settings, sink::SinkState, tables::Tables};
+pub use self::ids::Ids;
+use self::{masks::Masks, settings::Settings, sink::SinkState, table::ByName, tables::Tables};
 use crate::ledger::Inherited;
 
 /// A job's whole state, between two source transactions.
@@ -33,6 +38,9 @@ pub struct State {
     pub ids: Ids,
     /// The captured tables as of `position`, and the steps that they wait for.
     pub tables: Tables,
+    /// The definitions, as of `position`, of the tables whose changes cascade into captured ones
+    /// and that have none in `tables`. One with no columns stands for a table that does not exist.
+    pub watched: ByName<TableDef>,
     /// Each schema's default collation as of `position`.
     pub schemas: BTreeMap<Arc<str>, String>,
     pub sink: SinkState,
@@ -41,21 +49,36 @@ pub struct State {
     /// The latest schema changes that the sink did not get.
     pub withheld: VecDeque<TableNote>,
     pub snapshots: SnapshotCounts,
+    pub verifications: Verifications,
 }
 
 impl State {
+    /// The table's own definition, or else its watched one.
+    pub fn known_def(&self, name: &TableName) -> Option<&Arc<TableDef>> {
+        self.tables.def(name).or_else(|| self.watched.get(name))
+    }
+
+    /// Those of the captured and the watched tables, each with its child.
+    pub fn foreign_keys(&self) -> impl Iterator<Item = (&TableName, &ForeignKey)> {
+        let watched = self.watched.iter();
+        let of_watched =
+            watched.flat_map(|(name, def)| def.foreign_keys.iter().map(move |key| (name, key)));
+        self.tables.foreign_keys().chain(of_watched)
+    }
     pub fn new(position: Position, settings: Settings) -> Self {
         Self {
             position,
             settings,
             ids: Ids { next: 1 },
             tables: Tables::default(),
+            watched: ByName::new(),
             schemas: BTreeMap::new(),
             sink: SinkState::default(),
             masks: Arc::default(),
             operations: Operations::default(),
             withheld: VecDeque::new(),
             snapshots: SnapshotCounts::default(),
+            verifications: Verifications::default(),
         }
     }
 
@@ -68,25 +91,24 @@ impl State {
     }
 }
 
-/// Numbers steps, targets, chunks and spilled batches from one rising count.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Ids {
-    pub next: u64,
-}
-
-impl Ids {
-    pub fn take(&mut self) -> u64 {
-        self.next += 1;
-        self.next - 1
-    }
-}
-
 /// How often tables have been snapshotted, over the job's life.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct SnapshotCounts {
     pub finished: u64,
     /// Those that were called for when the sink already had some of the table.
     pub repeated: u64,
+}
+
+/// What comparisons of the sink with the source have come to.
+#[derive(Clone, Debug, Default)]
+pub struct Verifications {
+    /// When the last scheduled one ended.
+    pub last_ms: Option<i64>,
+    pub message: String,
+    /// The sink's tables that it did not find equal, and that nothing has found so since.
+    pub unequal: BTreeSet<String>,
+    /// Over the job's life.
+    pub rows_repaired: u64,
 }
 
 /// The spec's operations that have run.

@@ -1,6 +1,6 @@
 //! What the job has done to the sink. It outlasts the source tables that it came of.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use tailrace_core::{position::Position, table::TableName};
 
@@ -17,6 +17,11 @@ pub struct SinkState {
     /// The source tables whose targets may hold deleted rows that cannot be told from those to
     /// keep.
     pub stale: BTreeSet<TableName>,
+    /// Those of the leftovers that are so only because a snapshot was written over them. No row of
+    /// theirs is one to keep.
+    pub written_over: BTreeSet<TableName>,
+    /// The asides that may exist, each with its table.
+    pub asides: BTreeMap<TableName, TableName>,
     /// Transactions that the sink may have though no ledger says so.
     pub unrecorded: Position,
     /// Rows are planned for ordered batches: every table is one key group, and a TRUNCATE may go with
@@ -25,12 +30,13 @@ pub struct SinkState {
     pub is_ordered: bool,
 }
 
-/// A table in the sink that this job has made ready, and so may empty or rebuild.
+/// A table in the sink that this job has made ready, and so may reshape or drop.
 #[derive(Clone, Debug, PartialEq)]
 pub struct OwnedTable {
     pub source: TableName,
     pub columns: Vec<String>,
     pub indexes: Vec<String>,
+    pub constraints: Vec<String>,
     /// A transform made its rows, so a column may not hold what its name holds in the source.
     pub transformed: bool,
     /// It has been shared, or its earlier rows were kept, so not all of its rows need be the source

@@ -7,7 +7,7 @@ use std::{
 };
 
 use tailrace_core::{
-    ddl::{DdlAction, DdlId, Trace},
+    ddl::{Aside, DdlAction, DdlId, Trace},
     position::Position,
     row::Row,
     snapshot::KeyRange,
@@ -15,6 +15,7 @@ use tailrace_core::{
     target::Target,
 };
 
+use super::Ids;
 use crate::ledger::Applied;
 
 /// Later steps have higher ids.
@@ -37,9 +38,38 @@ pub enum Work {
 }
 
 impl Work {
-    /// Whether it is a snapshot, or builds the indexes after one.
+    /// Whether it is a snapshot, or finishes one.
     pub fn is_snapshotting(&self) -> bool {
-        matches!(self, Self::Snapshot(_)) || self.builds_indexes_of().is_some()
+        match self {
+            Self::Snapshot(snapshot) => !snapshot.is_repair,
+            Self::Ddl(pending) => matches!(
+                pending.action,
+                DdlAction::Index { .. } | DdlAction::Replace(_)
+            ),
+            Self::Rows(_) => false,
+        }
+    }
+
+    /// Whether it fills an aside with paused rows, or has an aside take effect.
+    pub fn finishes_aside(&self) -> bool {
+        match self {
+            Self::Rows(paused) => paused.targets.values().any(|target| target.aside.is_some()),
+            Self::Ddl(pending) => matches!(pending.action, DdlAction::Replace(_)),
+            Self::Snapshot(_) => false,
+        }
+    }
+
+    /// The names of the asides that it still needs.
+    pub fn asides(&self) -> Vec<&TableName> {
+        let asides = match self {
+            Self::Snapshot(snapshot) => &snapshot.asides,
+            Self::Ddl(pending) => pending.action.asides(),
+            Self::Rows(paused) => {
+                let targets = paused.targets.values();
+                return targets.filter_map(|target| target.aside.as_ref()).collect();
+            }
+        };
+        asides.iter().map(|aside| &aside.name).collect()
     }
 
     /// Whether it makes, renames or drops a table in the sink.
@@ -103,7 +133,7 @@ impl PendingDdl {
     }
 }
 
-/// The snapshot of one table, or of one cascade group.
+/// The snapshot of one table, or of one cascade group. A repair is one that writes less.
 #[derive(Clone, Debug, Default)]
 pub struct Snapshot {
     pub targets: Vec<Arc<Target>>,
@@ -112,11 +142,15 @@ pub struct Snapshot {
     /// Changes up to here were dropped, so the chunks must see them.
     pub since: Position,
     /// The chunks that are planned and not done.
-    pub chunks: BTreeMap<u64, KeyRange>,
+    pub chunks: BTreeMap<u64, PlannedChunk>,
+    /// The place among the targets of the one whose chunks are being planned.
+    pub planning: usize,
     /// Where planning goes on from.
     pub cursor: Option<Row>,
     /// Its last chunk has been planned.
     pub planned: bool,
+    /// So many of the last targets cannot be cut into chunks, and wait for a consistent one.
+    pub uncut: usize,
     /// Covers all that the finished chunks saw. The snapshot is complete once the reader is past
     /// it.
     pub until: Position,
@@ -124,9 +158,17 @@ pub struct Snapshot {
     pub exact: Option<Position>,
     /// Rows of an earlier attempt may have been sent, so what it saw makes no change needless.
     pub repeated: bool,
-    /// The tables from whose targets its first chunk removes the rows that the source no longer
-    /// has.
+    /// Where the tables are loaded that people may be reading.
+    pub asides: Vec<Aside>,
+    /// The tables of which a consistent chunk writes only the rows that differ.
+    pub compared: Vec<TableName>,
+    /// The tables that lose their stale rows though the policy keeps truncated ones. One leaves the
+    /// list if a chunk finds that it may have been truncated.
     pub swept: Vec<TableName>,
+    /// The last transaction so far that cascaded into one of its tables.
+    pub cascaded: Position,
+    /// The sink has the tables already, but for some rows.
+    pub is_repair: bool,
     pub rows: u64,
     pub estimated_rows: u64,
 }
@@ -134,6 +176,43 @@ pub struct Snapshot {
 impl Snapshot {
     pub fn is_read(&self) -> bool {
         self.planned && self.chunks.is_empty()
+    }
+
+    /// Makes all that is left of it one chunk, which is read as of one position.
+    pub fn read_as_one(&mut self, ids: &mut Ids) {
+        for target in &mut self.targets {
+            *target = Arc::new(Target {
+                id: ids.take(),
+                consistent_snapshot: true,
+                ..Target::clone(target)
+            });
+        }
+        self.consistent = true;
+        self.uncut = 0;
+        self.chunks.insert(ids.take(), PlannedChunk::default());
+        self.planned = true;
+    }
+}
+
+/// A range of one table's keys, unless the snapshot is consistent or a repair.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct PlannedChunk {
+    /// The table's place among the snapshot's targets.
+    pub table: usize,
+    pub after: Option<Row>,
+    pub through: Option<Row>,
+    /// For a repair: the only keys to write, in the form that is compared.
+    pub wrong_keys: Vec<Row>,
+    /// Those of them whose rows are removed first.
+    pub extra_keys: Vec<Row>,
+}
+
+impl PlannedChunk {
+    pub fn range(&self) -> KeyRange {
+        KeyRange {
+            after: self.after.clone(),
+            through: self.through.clone(),
+        }
     }
 }
 

@@ -9,7 +9,10 @@
 //! Any state can also go straight back to `AwaitingSnapshot`, or on to `Stopped`. A table that
 //! starts with no snapshot, or that the log creates, begins as `Paused`.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use tailrace_core::{
     source::Description,
@@ -80,6 +83,8 @@ pub struct Table {
     pub newcomer: bool,
     /// The [`TableDef::parts`] of its last definition.
     pub parts: Vec<u64>,
+    /// The indexed columns that may hold text which only the source can compare.
+    pub odd_columns: BTreeSet<String>,
 }
 
 impl Table {
@@ -93,6 +98,7 @@ impl Table {
             unspread: false,
             newcomer: false,
             parts: Vec::new(),
+            odd_columns: BTreeSet::new(),
         }
     }
 

@@ -26,6 +26,7 @@ use crate::{
         Format,
         checkpoint::{Manifest, StoredManifest},
         object::{self, Kind},
+        paths,
     },
 };
 
@@ -171,6 +172,23 @@ impl Store {
         Ok(self.url_of(name))
     }
 
+    /// `None` if there is no such document.
+    pub async fn document<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
+        match self.get(name).await? {
+            Some(body) => self.parse(name, &body).map(Some),
+            None => Ok(None),
+        }
+    }
+
+    pub async fn put_request(&self, body: &[u8]) -> Result<()> {
+        self.put(paths::REPAIR_REQUEST, object::wrap(Kind::Request, body))
+            .await
+    }
+
+    pub async fn request(&self) -> Result<Option<Bytes>> {
+        self.read(Kind::Request, paths::REPAIR_REQUEST).await
+    }
+
     pub fn parse<T: DeserializeOwned>(&self, name: &str, body: &[u8]) -> Result<T> {
         // The parser's own words could quote a chunk's bound, which is a row's value.
         serde_json::from_slice(body)
@@ -228,6 +246,7 @@ impl Store {
     /// The newest manifest goes last, so that a second attempt still finds the job.
     pub async fn erase(&self) -> Result<()> {
         self.empty("blobs").await?;
+        self.delete(vec![paths::REPAIR_REQUEST.into()]).await?;
         for sequence in self.sequences().await? {
             self.delete(vec![manifest_path(sequence)]).await?;
         }
@@ -279,13 +298,19 @@ impl Store {
         }
     }
 
+    async fn get(&self, name: &str) -> Result<Option<Bytes>> {
+        let get = async { self.objects.get(&self.path(name)).await?.bytes().await };
+        match get.await {
+            Ok(object) => Ok(Some(object)),
+            Err(Error::NotFound { .. }) => Ok(None),
+            Err(error) => Err(self.fault(&error)),
+        }
+    }
+
     /// Returns the object's body.
     async fn read(&self, kind: Kind, name: &str) -> Result<Option<Bytes>> {
-        let get = async { self.objects.get(&self.path(name)).await?.bytes().await };
-        let object = match get.await {
-            Ok(object) => object,
-            Err(Error::NotFound { .. }) => return Ok(None),
-            Err(error) => return Err(self.fault(&error)),
+        let Some(object) = self.get(name).await? else {
+            return Ok(None);
         };
         let start = object::check(kind, &object, &self.url_of(name))?;
         Ok(Some(object.slice(start..)))

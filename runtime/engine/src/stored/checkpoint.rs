@@ -127,6 +127,14 @@ struct State {
     snapshots_finished: u64,
     #[serde(default)]
     snapshots_repeated: u64,
+    #[serde(default)]
+    written_over: Vec<TableName>,
+    #[serde(default)]
+    asides: Vec<(TableName, TableName)>,
+    #[serde(default)]
+    watched: Vec<(TableName, Box<TableDef>)>,
+    #[serde(default)]
+    verifications: Option<Verifications>,
 }
 
 impl Format<state::State> for State {
@@ -142,6 +150,8 @@ impl Format<state::State> for State {
             operations,
             withheld,
             snapshots,
+            watched,
+            verifications,
         } = state;
         let discarded = tables.discards().keys();
         Self {
@@ -169,6 +179,10 @@ impl Format<state::State> for State {
             withheld: Format::store(withheld),
             snapshots_finished: snapshots.finished,
             snapshots_repeated: snapshots.repeated,
+            written_over: Format::store(&sink.written_over),
+            asides: Format::store(&sink.asides),
+            watched: Format::store(watched),
+            verifications: Some(Format::store(verifications)),
         }
     }
 
@@ -194,6 +208,8 @@ impl Format<state::State> for State {
                 owned: BTreeMap::new(),
                 leftovers: self.leftovers.load(),
                 stale: self.stale.load(),
+                written_over: self.written_over.load(),
+                asides: self.asides.load(),
                 unrecorded: self.unrecorded.load(),
                 is_ordered: self.ordered,
             },
@@ -203,6 +219,8 @@ impl Format<state::State> for State {
                 results: self.results.load(),
             },
             withheld: self.withheld.load(),
+            watched: self.watched.load(),
+            verifications: self.verifications.map(Format::load).unwrap_or_default(),
             snapshots: state::SnapshotCounts {
                 finished: self.snapshots_finished,
                 repeated: self.snapshots_repeated,
@@ -210,6 +228,13 @@ impl Format<state::State> for State {
         }
     }
 }
+
+stored_struct!(Verifications for state::Verifications {
+    last_ms: Option<i64>,
+    message: String,
+    unequal: Vec<String>,
+    rows_repaired: u64,
+});
 
 stored_struct!(Settings for settings::Settings {
     tables: Vec<String>,
@@ -256,6 +281,8 @@ pub struct Table {
     newcomer: bool,
     #[serde(default)]
     parts: Vec<u64>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    odd_columns: Vec<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -283,6 +310,7 @@ impl Format<table_state::Table> for Table {
             unspread: table.unspread,
             newcomer: table.newcomer,
             parts: table.parts.clone(),
+            odd_columns: Format::store(&table.odd_columns),
         }
     }
 
@@ -293,6 +321,7 @@ impl Format<table_state::Table> for Table {
         table.unspread = self.unspread;
         table.newcomer = self.newcomer;
         table.parts = self.parts;
+        table.odd_columns = self.odd_columns.load();
         match self.standing {
             Standing::Wanted => {}
             Standing::Live(def) => table.define(def.load()),
@@ -312,6 +341,8 @@ stored_struct!(OwnedTable for sink_state::OwnedTable {
     source: TableName,
     columns: Vec<String>,
     indexes: Vec<String>,
+    #[serde(default)]
+    constraints: Vec<String>,
     #[serde(default)]
     transformed: bool,
     #[serde(default)]

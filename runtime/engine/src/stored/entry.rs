@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tailrace_core::fault::{Fault, Reason, Result};
 
 use super::{
+    definitions::TableName,
     format::{Format, stored_struct},
     position::{Intervals, Position},
 };
@@ -26,6 +27,8 @@ stored_struct!(ChunkEntry for ledger::ChunkEntry {
     rows: u64,
     #[serde(default)]
     unswept: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    odd_columns: Vec<(TableName, String)>,
 });
 
 #[derive(Serialize, Deserialize)]

@@ -8,7 +8,7 @@ use std::{
 
 use bytes::Bytes;
 use tailrace_core::{
-    counter::{Epoch, Seal, Sequence, Term},
+    counter::{Epoch, Era, Seal, Sequence, Term},
     row::Row,
 };
 use tailrace_crds::{
@@ -60,13 +60,13 @@ macro_rules! stored_enum {
     ($name:ident for $model:ty {
         $($variant:ident
             $(($($item:ident: $item_type:ty),*))?
-            $({ $($field:ident: $field_type:ty),* })?
+            $({ $($(#[$attribute:meta])* $field:ident: $field_type:ty),* })?
             $(as $model_variant:ident)?,
         )*
     }) => {
         #[derive(serde::Serialize, serde::Deserialize)]
         pub enum $name {
-            $($variant $(($($item_type),*))? $({ $($field: $field_type),* })?,)*
+            $($variant $(($($item_type),*))? $({ $($(#[$attribute])* $field: $field_type),* })?,)*
         }
 
         stored_enum!(@convert $name $model; $(
@@ -154,7 +154,7 @@ macro_rules! stored_as_number {
     )*};
 }
 
-stored_as_number!(Epoch, Seal, Sequence, Term);
+stored_as_number!(Epoch, Era, Seal, Sequence, Term);
 
 macro_rules! stored_as_list {
     ($($collection:ident $(where $bound:ident)?),*) => {$(

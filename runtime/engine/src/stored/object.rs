@@ -13,6 +13,7 @@ pub enum Kind {
     Manifest,
     Page,
     Rows,
+    Request,
 }
 
 impl fmt::Display for Kind {
@@ -21,6 +22,7 @@ impl fmt::Display for Kind {
             Self::Manifest => "manifest",
             Self::Page => "page",
             Self::Rows => "rows",
+            Self::Request => "request",
         })
     }
 }

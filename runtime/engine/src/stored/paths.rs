@@ -3,6 +3,9 @@
 pub const SAVEPOINTS: &str = "savepoints";
 pub const SKIPPED_ROWS: &str = "skipped";
 pub const VERIFY_RESULTS: &str = "verified";
+pub const REPAIR_REQUEST: &str = "repair-request";
+/// Stands for a scheduled comparison where an operation has its name, which cannot begin so.
+pub const SCHEDULED: &str = "_scheduled";
 
 /// From the store's root, as `spec.source.startup.savepoint` gives it.
 pub fn savepoint(job: &str, name: &str) -> String {

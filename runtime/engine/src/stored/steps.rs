@@ -3,13 +3,13 @@
 use std::{collections::BTreeMap, ops::Range};
 
 use bytes::Bytes;
-use tailrace_core::{ddl, snapshot};
+use tailrace_core::ddl;
 
 use super::{
     definitions::{Column, TableName},
     format::{Format, stored_enum, stored_struct},
     position::Position,
-    targets::{DdlAction, DdlId, Target},
+    targets::{Aside, DdlAction, DdlId, Target},
 };
 use crate::{ledger, state::step as model};
 
@@ -53,22 +53,44 @@ stored_struct!(Snapshot for model::Snapshot {
     targets: Vec<Box<Target>>,
     frozen as consistent: bool,
     since: Position,
-    chunks: BTreeMap<u64, KeyRange>,
+    chunks: BTreeMap<u64, PlannedChunk>,
+    #[serde(default)]
+    planning: usize,
     cursor: Option<Bytes>,
     planned: bool,
+    #[serde(default)]
+    uncut: usize,
     until: Position,
     snapshot as exact: Option<Position>,
     #[serde(default)]
     repeated: bool,
     #[serde(default)]
     swept: Vec<TableName>,
+    #[serde(default)]
+    asides: Vec<Aside>,
+    #[serde(default)]
+    compared: Vec<TableName>,
+    #[serde(default = "no_position")]
+    cascaded: Position,
+    #[serde(default)]
+    is_repair: bool,
     rows: u64,
     estimated_rows: u64,
 });
 
-stored_struct!(KeyRange for snapshot::KeyRange {
+fn no_position() -> Position {
+    Position::store(&Default::default())
+}
+
+stored_struct!(PlannedChunk for model::PlannedChunk {
+    #[serde(default)]
+    table: usize,
     after: Option<Bytes>,
     through: Option<Bytes>,
+    #[serde(default)]
+    wrong_keys: Vec<Bytes>,
+    #[serde(default)]
+    extra_keys: Vec<Bytes>,
 });
 
 stored_struct!(PausedRows for model::PausedRows {

@@ -28,12 +28,16 @@ stored_struct!(Target for target::Target {
     derivation: Option<Derivation>,
     #[serde(default)]
     stamped: bool,
+    #[serde(default)]
+    aside: Option<TableName>,
 });
 
 stored_struct!(CascadeGroup for target::CascadeGroup {
     referenced: Vec<usize>,
     #[serde(default)]
     keys: Vec<(TableName, ForeignKey)>,
+    #[serde(default)]
+    caseless: Vec<(TableName, String)>,
     #[serde(default)]
     may_be_overtaken: bool,
 });
@@ -68,6 +72,17 @@ stored_enum!(DdlAction for ddl::DdlAction {
     Drop(name: TableName),
     Index { target: Box<Target>, indexes: Vec<IndexClause> },
     Mirror { target: Box<Target>, change: Mirroring },
+    SetAside(aside: Aside),
+    Replace(asides: Vec<Aside>),
+});
+
+stored_struct!(Aside for ddl::Aside {
+    name: TableName,
+    target: Box<Target>,
+    create: Statement,
+    rows: ExistingRows,
+    reshape: Reshape,
+    era: u64,
 });
 
 type SessionSettings = Vec<(String, String)>;
@@ -75,7 +90,12 @@ type SessionSettings = Vec<(String, String)>;
 stored_enum!(Reshape for ddl::Reshape {
     Never,
     Widen { backfill: bool },
-    Rebuild { columns: Vec<String>, indexes: Vec<String> },
+    Rebuild {
+        columns: Vec<String>,
+        indexes: Vec<String>,
+        #[serde(default)]
+        constraints: Vec<String>
+    },
 });
 
 stored_struct!(Mirroring for ddl::Mirroring {
@@ -89,6 +109,8 @@ stored_struct!(Statement for statement::Statement {
     settings: SessionSettings,
     #[serde(default)]
     generated: Vec<(String, String)>,
+    #[serde(default)]
+    defers_unique_keys: bool,
 });
 
 stored_enum!(Piece for statement::Piece {

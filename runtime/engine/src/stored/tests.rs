@@ -40,14 +40,16 @@ use crate::{
     },
     stop::StopAt,
     store::{Store, load_state},
+    verify::request,
 };
 
-const CHECKPOINTS: [&str; 5] = [
+const CHECKPOINTS: [&str; 6] = [
     "v1/checkpoint",
     "v1/prepared-branches",
     "v1/rejected-row",
     "v1/savepoint",
     "v2/checkpoint",
+    "v2/aside",
 ];
 
 fn fixture(name: &str) -> PathBuf {
@@ -222,6 +224,35 @@ async fn a_checkpoint_of_version_2_opens_whole() {
     let (_, paused) = state.tables.queue().all_paused().next().unwrap();
     let changes = first_changes(&store, paused).await;
     assert_eq!(changes[0].1.after.as_ref().unwrap().get(0), Value::Int(3));
+}
+
+#[tokio::test]
+async fn a_checkpoint_of_version_2_keeps_its_aside_and_its_watched_parent() {
+    let (_, _, state) = open("v2/aside").await;
+    let aside = TableName::new("tailrace", "tailrace_aside_dc557ab93c05c672_14");
+    assert_eq!(state.sink.asides[&aside], TableName::new("shop", "big"));
+    let (_, snapshot) = state.tables.queue().snapshots().next().unwrap();
+    assert_eq!(snapshot.asides[0].name, aside);
+    assert!(
+        state
+            .watched
+            .contains_key(&TableName::new("crm", "customers"))
+    );
+    assert!(state.verifications.message.contains("5001 row(s)"));
+}
+
+#[tokio::test]
+async fn a_request_for_a_repair_of_version_2_is_understood() {
+    let objects = Arc::new(InMemory::new());
+    let object = text("v2/repair-request");
+    objects
+        .put(&"job/repair-request".into(), object.into())
+        .await
+        .unwrap();
+    let store = Store::new(objects, "memory", "job");
+    let operation = request::read(&store).await.unwrap().unwrap();
+    assert_eq!(operation.name, "_repair-1b6233469f7f52a6");
+    assert_eq!(operation.repair.unwrap(), ["shop.orders"]);
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    sync::Arc,
     time::Duration,
 };
 
@@ -10,20 +11,32 @@ use tailrace_core::{
     record,
     row::Row,
     snapshot::KeyRange,
-    table::TableName,
+    table::{TableDef, TableName},
 };
 use tokio::time::Instant;
 
 use super::{
     evidence::{Evidence, Judgement},
     scan::Scanned,
-    subject::Subject,
+    subject::{SourceTable, Subject},
     verdict::{Difference, Verdict},
 };
+use crate::state::step::PlannedChunk;
 
 const MOST_ROUNDS: u32 = 8;
 const KEYS_LISTED: usize = 1000;
 const PROOFS_NEEDED: u32 = 2;
+/// The keys of a repair are in every checkpoint until it is done.
+const MOST_REPAIR_BYTES: usize = 256 << 10;
+
+/// What would mend one table of the sink.
+pub struct Repair {
+    /// The tables that go there, as they were when they were compared.
+    pub sources: Vec<(TableName, Arc<TableDef>)>,
+    pub chunks: Vec<PlannedChunk>,
+    /// The chunks have every key that differs.
+    pub is_complete: bool,
+}
 
 /// One table of the sink, which is looked at until its case is closed.
 #[derive(Default)]
@@ -33,6 +46,10 @@ pub struct Case {
     /// After the first round: the chunks that the suspects are in.
     pub ranges: Option<Vec<KeyRange>>,
     pub is_closed: bool,
+    /// Present if the last round proved a difference.
+    pub repair: Option<Repair>,
+    /// How many keys differed before any repair.
+    first_differing: usize,
     rounds: u32,
     /// The keys not yet cleared, each with how often it was proved to differ.
     suspects: BTreeMap<Row, u32>,
@@ -40,12 +57,34 @@ pub struct Case {
 }
 
 impl Case {
+    /// Goes on from the verdict before a repair.
+    pub fn follow(&mut self, earlier: Verdict) {
+        self.first_differing = earlier.differing + earlier.repaired;
+        if earlier.differing == 0 {
+            self.verdict = earlier;
+            self.is_closed = true;
+        }
+    }
+
+    pub fn into_verdict(self, target: &TableName) -> Verdict {
+        let mut repaired = self.verdict.repaired;
+        if self.verdict.unverified.is_none() {
+            repaired = self.first_differing.saturating_sub(self.verdict.differing);
+        }
+        Verdict {
+            tables: self.sources.iter().map(ToString::to_string).collect(),
+            target: target.to_string(),
+            repaired,
+            ..self.verdict
+        }
+    }
     /// What may pass by itself is waited for, and the table then starts afresh.
     pub fn hinder(&mut self, fault: Fault, patience: Duration) -> Result<()> {
         if fault.remedy == Remedy::Retry {
             return Err(fault);
         }
         self.rounds = 0;
+        self.repair = None;
         self.ranges = None;
         let waited = self
             .hindered_since
@@ -98,7 +137,7 @@ impl Case {
                     "undecided"
                 };
                 self.verdict.differences.push(Difference {
-                    kind,
+                    kind: kind.into(),
                     key: record::show(subject.key_columns(), key),
                 });
             }
@@ -111,6 +150,43 @@ impl Case {
         );
         self.rounds += 1;
         self.judge();
+        self.repair = (self.verdict.differing > 0).then(|| self.plan_repair(subject, scanned));
+    }
+
+    fn plan_repair(&self, subject: &Subject, scanned: &Scanned) -> Repair {
+        let mut chunks: BTreeMap<usize, PlannedChunk> = BTreeMap::new();
+        let mut is_complete = !self.verdict.truncated;
+        let mut bytes = 0;
+        for (key, &proofs) in &self.suspects {
+            let Some(tally) = scanned.residue.get(key).filter(|_| proofs >= PROOFS_NEEDED) else {
+                continue;
+            };
+            bytes += key.size_bytes();
+            if bytes > MOST_REPAIR_BYTES {
+                is_complete = false;
+                break;
+            }
+            // Where the source has the row, if it does.
+            let place = tally.chunks().next().unwrap_or_default();
+            let chunk = chunks.entry(place).or_insert_with(|| PlannedChunk {
+                after: scanned.ranges[place].after.clone(),
+                through: scanned.ranges[place].through.clone(),
+                ..PlannedChunk::default()
+            });
+            chunk.wrong_keys.push(key.clone());
+            if tally.source.count == 0 {
+                chunk.extra_keys.push(key.clone());
+            }
+        }
+        Repair {
+            sources: subject
+                .sources
+                .iter()
+                .map(SourceTable::as_defined)
+                .collect(),
+            chunks: chunks.into_values().collect(),
+            is_complete,
+        }
     }
 
     fn judge(&mut self) {

@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     job::Job,
-    state::{State, cascade::CascadeGroups, tables::Tables},
+    state::{State, cascade::CascadeGroups},
 };
 
 /// Whether a key that did not agree is wrong in the sink.
@@ -110,7 +110,7 @@ pub async fn gather(
         ..Evidence::default()
     };
     let mut all: Vec<_> = residues.iter().map(new).collect();
-    let watched = Watched::new(&state.tables, residues);
+    let mut watched = Watched::new(state, residues);
     let Some(bookmark) = bookmark else {
         return Ok(all);
     };
@@ -132,6 +132,8 @@ pub async fn gather(
                 for &at in touched.flat_map(|(_, subjects)| subjects) {
                     all[at].redefined = true;
                 }
+                // Their definitions no longer hold.
+                watched.subjects.retain(|name, _| !change.touches(name));
             }
             Some(LogEvent::Rows { table, changes }) => {
                 let may_cascade = watched.may_cascade(&table, &changes);
@@ -161,14 +163,14 @@ pub async fn gather(
 
 /// The definitions at the checkpoint, of the tables whose rows are worth decoding.
 struct Watched<'a> {
-    tables: &'a Tables,
+    state: &'a State,
     /// The places of the subjects that each table is a source of, or may cascade into.
     subjects: BTreeMap<TableName, Vec<usize>>,
 }
 
 impl<'a> Watched<'a> {
-    fn new(tables: &'a Tables, residues: &[(&Subject, Option<&Residue>)]) -> Self {
-        let groups = CascadeGroups::new(tables.foreign_keys());
+    fn new(state: &'a State, residues: &[(&Subject, Option<&Residue>)]) -> Self {
+        let groups = CascadeGroups::new(state.foreign_keys());
         let mut subjects: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for (at, (subject, residue)) in residues.iter().enumerate() {
             if residue.is_none_or(Residue::is_empty) {
@@ -182,19 +184,19 @@ impl<'a> Watched<'a> {
                 subjects.entry(name).or_default().push(at);
             }
         }
-        Self { tables, subjects }
+        Self { state, subjects }
     }
 
     fn may_cascade(&self, parent: &TableName, changes: &[Change]) -> bool {
         let mut keys = self
-            .tables
+            .state
             .foreign_keys()
             .filter(|(_, key)| key.parent == *parent && key.cascades());
         keys.any(|(_, key)| {
             let columns = key
                 .parent_columns
                 .iter()
-                .filter_map(|name| self.tables.def(parent)?.find(name));
+                .filter_map(|name| self.state.known_def(parent)?.find(name));
             let columns: Vec<_> = columns.collect();
             changes
                 .iter()
@@ -206,7 +208,7 @@ impl<'a> Watched<'a> {
         let defs = subject
             .sources
             .iter()
-            .filter_map(|source| self.tables.def(&source.read.source));
+            .filter_map(|source| self.state.tables.def(&source.read.source));
         defs.flat_map(|def| &def.foreign_keys)
             .any(ForeignKey::cascades)
     }
@@ -223,7 +225,7 @@ impl Definitions for Watched<'_> {
 
     fn definition(&self, name: &TableName) -> Option<&Arc<TableDef>> {
         if self.lists(name) {
-            self.tables.def(name)
+            self.state.known_def(name)
         } else {
             None
         }
@@ -234,9 +236,9 @@ impl Definitions for Watched<'_> {
     }
 
     fn all(&self) -> Vec<(&TableName, &Arc<TableDef>)> {
-        self.tables
-            .defs()
-            .filter(|(name, _)| self.lists(name))
+        let names = self.subjects.keys();
+        names
+            .filter_map(|name| Some((name, self.state.known_def(name)?)))
             .collect()
     }
 

@@ -10,6 +10,7 @@
 
 mod case;
 mod evidence;
+pub mod request;
 mod scan;
 mod subject;
 mod tally;
@@ -26,8 +27,12 @@ use tailrace_core::{
 use tailrace_crds::selection::Patterns;
 use tokio::time::sleep;
 
-pub use self::verdict::{Difference, Verdict, summary};
-use self::{case::Case, subject::Subject};
+use self::case::Case;
+pub(crate) use self::{case::Repair, subject::Subject};
+pub use self::{
+    scan::Pace,
+    verdict::{Difference, Verdict, summary},
+};
 use crate::{
     job::Job,
     scope::{Destination, Scope},
@@ -44,13 +49,28 @@ const BETWEEN_ROUNDS: Duration = Duration::from_millis(500);
 const CHECKPOINT_ATTEMPTS: u32 = 30;
 const BOOKMARK_ATTEMPTS: u32 = 6;
 
-/// Compares the captured tables that match `tables`, with any others that share their targets.
-pub async fn run(
+/// What to compare, and how.
+pub struct Options {
+    /// Of the captured tables. Any others that share their targets are compared with them.
+    pub patterns: Vec<String>,
+    pub pace: Pace,
+    /// How long to wait for a table that is paused.
+    pub patience: Duration,
+}
+
+pub async fn run(job: &Job, options: &Options) -> Result<Vec<Verdict>> {
+    let (verdicts, _) = run_again(job, options, Vec::new()).await?;
+    Ok(verdicts)
+}
+
+/// Leaves out the tables in which an earlier run found nothing to repair. Also returns what would
+/// mend the others.
+pub(crate) async fn run_again(
     job: &Job,
-    tables: &[String],
-    parallel: usize,
-    patience: Duration,
-) -> Result<Vec<Verdict>> {
+    options: &Options,
+    earlier: Vec<Verdict>,
+) -> Result<(Vec<Verdict>, Vec<Repair>)> {
+    let tables = &options.patterns;
     let (source, sink) = futures::try_join!(job.source.inspect(&job.id), job.inspect_sink())?;
     let (_, state) = await_checkpoint(job).await?;
     let scope = job.scope(&source, &sink)?;
@@ -76,38 +96,44 @@ pub async fn run(
         let message = format!("{tables:?} matches none of the tables that the job captures");
         return Err(Fault::edit(Reason::NoSuchTable, message));
     }
+    let mut earlier: BTreeMap<_, _> = earlier
+        .into_iter()
+        .map(|verdict| (verdict.target.clone(), verdict))
+        .collect();
+    for (target, case) in &mut cases {
+        if let Some(verdict) = earlier.remove(&target.to_string()) {
+            case.follow(verdict);
+        }
+    }
     loop {
         let mut open: Vec<_> = cases
             .iter_mut()
             .filter(|(_, case)| !case.is_closed)
             .collect();
         for batch in open.chunks_mut(TABLES_AT_ONCE) {
-            round(job, &scope, batch, parallel, patience).await?;
+            round(job, &scope, batch, options).await?;
         }
         if open.iter().all(|(_, case)| case.is_closed) {
             break;
         }
         sleep(BETWEEN_ROUNDS).await;
     }
-    let mut verdicts = Vec::new();
-    for (target, case) in cases {
-        let tables = case.sources.iter().map(ToString::to_string).collect();
-        verdicts.push(Verdict {
-            tables,
-            target: target.to_string(),
-            ..case.verdict
-        });
+
+    let (mut verdicts, mut repairs) = (Vec::new(), Vec::new());
+    for (target, mut case) in cases {
+        repairs.extend(case.repair.take());
+        verdicts.push(case.into_verdict(&target));
     }
-    Ok(verdicts)
+    Ok((verdicts, repairs))
 }
 
 async fn round(
     job: &Job,
     scope: &Scope,
     batch: &mut [(&TableName, &mut Case)],
-    parallel: usize,
-    patience: Duration,
+    options: &Options,
 ) -> Result<()> {
+    let patience = options.patience;
     let (state, bookmark) = vantage(job).await?;
     let mut scope = scope.with(state.settings.clone())?;
     scope.masks = state.masks.clone();
@@ -125,7 +151,12 @@ async fn round(
                 .sources
                 .iter()
                 .map(|name| destination(&state, &scope, name));
-            Subject::new(&job.sink, &scope, destinations.collect::<Result<_>>()?).await
+            Subject::new(
+                &job.sink,
+                scope.sink.kinship(),
+                destinations.collect::<Result<_>>()?,
+            )
+            .await
         };
         match subject.await {
             Ok(Some(subject)) => {
@@ -140,7 +171,7 @@ async fn round(
         }
     }
 
-    let scans = scan::all(job, &work, parallel).await?;
+    let scans = scan::all(job, &work, options.pace).await?;
     let mut residues = Vec::new();
     for ((subject, _), scanned) in work.iter().zip(&scans) {
         residues.push((

@@ -11,7 +11,10 @@ use tailrace_core::{
     row::Row,
     snapshot::{KeyRange, SnapshotReader},
 };
-use tokio::sync::mpsc;
+use tokio::{
+    sync::mpsc,
+    time::{Instant, sleep},
+};
 use tokio_util::task::AbortOnDropHandle;
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -21,7 +24,15 @@ use super::{
 };
 use crate::job::Job;
 
-const CHUNK_BYTES: u64 = 4 << 20;
+/// How hard a comparison works the servers.
+#[derive(Clone, Copy)]
+pub enum Pace {
+    /// So many chunks at a time.
+    Parallel(usize),
+    /// One chunk at a time, and then a rest for as long as that took.
+    Gentle,
+}
+
 const BUCKETS: usize = 1 << 19;
 
 /// What one reading of a table left.
@@ -37,7 +48,7 @@ pub struct Scanned {
 pub async fn all(
     job: &Job,
     work: &[(Arc<Subject>, Option<Vec<KeyRange>>)],
-    parallel: usize,
+    pace: Pace,
 ) -> Result<Vec<Result<Scanned>>> {
     let scanner = Arc::new(Scanner {
         job: job.clone(),
@@ -51,7 +62,14 @@ pub async fn all(
         };
         for (chunk, range) in ranges.iter().flatten().cloned().enumerate() {
             let (scanner, subject) = (scanner.clone(), subject.clone());
-            let compare = async move { (place, scanner.compare(&subject, chunk, &range).await) };
+            let compare = async move {
+                let began = Instant::now();
+                let outcome = scanner.compare(&subject, chunk, &range).await;
+                if matches!(pace, Pace::Gentle) {
+                    sleep(began.elapsed()).await;
+                }
+                (place, outcome)
+            };
             chunks.push(async { AbortOnDropHandle::new(tokio::spawn(compare)).await });
         }
         results.push(ranges.map(|ranges| Scanned {
@@ -59,8 +77,11 @@ pub async fn all(
             ..Scanned::default()
         }));
     }
-    let is_throttled = job.spec.limits.source_rows_per_second.is_some();
-    let mut running = stream::iter(chunks).buffered(if is_throttled { 1 } else { parallel });
+    let parallel = match pace {
+        Pace::Parallel(count) if job.spec.limits.source_rows_per_second.is_none() => count,
+        _ => 1,
+    };
+    let mut running = stream::iter(chunks).buffered(parallel);
     while let Some(ended) = running.next().await {
         let (place, outcome) = ended.map_err(Fault::internal)?;
         match (&mut results[place], outcome) {
@@ -101,24 +122,7 @@ impl Scanner {
 
     async fn split(&self, subject: &Subject) -> Result<Vec<KeyRange>> {
         let mut readers = self.connect().await?;
-        let mut ranges = Vec::new();
-        let mut after = None;
-        while subject.is_ordered
-            && let Some(bound) = readers
-                .sink
-                .split(&subject.in_sink, after.as_ref(), CHUNK_BYTES)
-                .await?
-        {
-            ranges.push(KeyRange {
-                after,
-                through: Some(bound.clone()),
-            });
-            after = Some(bound);
-        }
-        ranges.push(KeyRange {
-            after,
-            through: None,
-        });
+        let ranges = subject.split(&mut *readers.sink).await?;
         self.idle().push(readers);
         Ok(ranges)
     }
@@ -131,6 +135,14 @@ impl Scanner {
         range: &KeyRange,
     ) -> Result<(u64, Residue)> {
         let mut residue = Residue::default();
+        let mut readers = self.connect().await?;
+        let (source, sink) = (&mut *readers.source, &mut *readers.sink);
+        let equal_rows = subject.has_equal_checksums(source, sink, range).await?;
+        self.idle().push(readers);
+        if let Some(rows) = equal_rows {
+            self.throttle(rows).await;
+            return Ok((rows, residue));
+        }
         // Rows that come in no common order would all wait for their twins. So a first reading sums
         // them by buckets of keys, and only the buckets that differ are looked into.
         let mut sums = Vec::new();
@@ -166,6 +178,12 @@ impl Scanner {
         Ok((rows, residue))
     }
 
+    async fn throttle(&self, rows: u64) {
+        if let Some(rate) = self.job.spec.limits.source_rows_per_second {
+            sleep(Duration::from_secs_f64(rows as f64 / rate as f64)).await;
+        }
+    }
+
     /// Gives `take` each row's key and checksum. That returns how far the source is ahead, and the
     /// side that is behind is read next, so that little waits for its twin. Returns the source's
     /// rows.
@@ -192,12 +210,7 @@ impl Scanner {
                 }
                 if side == Side::Source {
                     rows += batch.len() as u64;
-                    if let Some(rate) = self.job.spec.limits.source_rows_per_second {
-                        tokio::time::sleep(Duration::from_secs_f64(
-                            batch.len() as f64 / rate as f64,
-                        ))
-                        .await;
-                    }
+                    self.throttle(batch.len() as u64).await;
                 }
             }
             Ok(rows)

@@ -5,14 +5,17 @@ use std::sync::Arc;
 use tailrace_core::{
     change::Change,
     fault::{Fault, Reason, Result},
-    row::Row,
+    row::{Row, Value},
     sink::Sink,
+    snapshot::{KeyRange, SnapshotReader},
     table::{Column, DataType, TableDef, TableName},
     target::Target,
 };
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::scope::{Destination, Scope};
+use crate::scope::{Destination, capabilities::Kinship};
+
+const CHUNK_BYTES: u64 = 16 << 20;
 
 /// A table of the sink with those that go into it, cut down to the columns that can be compared.
 pub struct Subject {
@@ -21,6 +24,8 @@ pub struct Subject {
     pub in_sink: Target,
     /// Both sides put the keys in one order, so a range holds the same rows on each.
     pub is_ordered: bool,
+    /// The servers give equal rows equal checksums.
+    has_checksums: bool,
     pub not_compared: Vec<String>,
     sink: Arc<dyn Sink>,
     /// The columns that identify a row: all of them, if there is no key.
@@ -31,7 +36,7 @@ pub struct Subject {
 pub struct SourceTable {
     /// What is read of it.
     pub read: Target,
-    destination: Destination,
+    pub destination: Destination,
     /// The place of each compared column among those that are written.
     places: Vec<usize>,
 }
@@ -40,7 +45,7 @@ impl Subject {
     /// `None` if there are no tables.
     pub async fn new(
         sink: &Arc<dyn Sink>,
-        scope: &Scope,
+        kinship: Kinship,
         tables: Vec<Destination>,
     ) -> Result<Option<Self>> {
         let Some(first) = tables.first().map(|table| table.target.clone()) else {
@@ -75,18 +80,11 @@ impl Subject {
         not_compared.sort();
         not_compared.dedup();
 
-        let is_number =
-            |&at: &usize| matches!(in_sink.def.columns[at].data_type, DataType::Int { .. });
-        let is_numbered = !in_sink.key.is_empty() && in_sink.key.iter().all(is_number);
-        let keeps_order = |table: &Destination| {
-            let keeps_key = table
-                .mapping
-                .as_ref()
-                .is_none_or(|mapping| mapping.keeps_key());
-            scope.repeats_ddl(&table.target) || (is_numbered && keeps_key)
-        };
-        let is_ordered = scope.sink.has_constraints && tables.iter().all(keeps_order);
-
+        let is_ordered = tables.iter().all(|table| keeps_order(table, kinship));
+        // With no key, the checksums of equal rows could cancel out.
+        let has_checksums = kinship >= Kinship::Types
+            && !in_sink.key.is_empty()
+            && matches!(&tables[..], [table] if table.mapping.is_none());
         let mut sources = Vec::new();
         for destination in tables {
             let target = &destination.target;
@@ -111,13 +109,68 @@ impl Subject {
             sources,
             in_sink,
             is_ordered,
+            has_checksums,
             not_compared,
             sink: sink.clone(),
             key,
         }))
     }
 
-    fn compared_form(&self, source: &SourceTable, row: Row) -> Row {
+    /// The number of rows in the range, if the servers find them the same on both sides.
+    pub async fn has_equal_checksums(
+        &self,
+        source: &mut dyn SnapshotReader,
+        sink: &mut dyn SnapshotReader,
+        range: &KeyRange,
+    ) -> Result<Option<u64>> {
+        let Some(table) = self.sources.first().filter(|_| self.has_checksums) else {
+            return Ok(None);
+        };
+        let (theirs, ours) = futures::try_join!(
+            source.checksum(&table.read, range),
+            sink.checksum(&self.in_sink, range)
+        )?;
+        let equal = theirs.filter(|theirs| Some(theirs) == ours.as_ref());
+        Ok(equal.map(|checksum| checksum.rows))
+    }
+
+    /// Ranges that hold the same rows on both sides, and together all of them.
+    pub async fn split(&self, sink: &mut dyn SnapshotReader) -> Result<Vec<KeyRange>> {
+        let mut ranges = Vec::new();
+        let mut after = None;
+        while self.is_ordered
+            && let Some(bound) = sink
+                .split(&self.in_sink, after.as_ref(), CHUNK_BYTES)
+                .await?
+        {
+            ranges.push(KeyRange {
+                after,
+                through: Some(bound.clone()),
+            });
+            after = Some(bound);
+        }
+        ranges.push(KeyRange {
+            after,
+            through: None,
+        });
+        Ok(ranges)
+    }
+
+    /// The change that deletes the sink's row with this key.
+    pub fn deletion(&self, source: &SourceTable, key: &Row) -> Change {
+        let mut values = vec![Value::Absent; source.destination.target.def.columns.len()];
+        for (&at, value) in self.key.iter().zip(key.values()) {
+            values[source.places[at]] = value;
+        }
+        Change {
+            cascades: false,
+            may_exist: true,
+            ..Change::new(Some(values.into_iter().collect()), None)
+        }
+    }
+
+    /// Takes one of the target's rows.
+    pub fn compared_form(&self, source: &SourceTable, row: Row) -> Row {
         self.sink
             .as_stored(&source.destination.target, row)
             .project(&source.places)
@@ -154,6 +207,13 @@ impl Subject {
         Ok(Some(change))
     }
 
+    /// Whether every column is compared, the generated ones too.
+    pub fn is_whole(&self) -> bool {
+        let is_all =
+            |table: &SourceTable| table.places.len() == table.destination.target.def.columns.len();
+        self.sources.iter().all(is_all)
+    }
+
     pub fn is_keyed(&self) -> bool {
         !self.in_sink.key.is_empty()
     }
@@ -165,6 +225,27 @@ impl Subject {
     /// The key and the checksum of a row of the compared columns.
     pub fn digest(&self, row: &Row) -> (Row, u64) {
         (row.project(&self.key), xxh3_64(row.packed()))
+    }
+}
+
+impl SourceTable {
+    pub fn as_defined(&self) -> (TableName, Arc<TableDef>) {
+        let target = &self.destination.target;
+        (target.source.clone(), target.as_read().def.clone())
+    }
+}
+
+/// Whether both sides put the table's keys in one order.
+fn keeps_order(Destination { target, mapping }: &Destination, kinship: Kinship) -> bool {
+    let mut key = target.key.iter().map(|&at| &target.def.columns[at]);
+    let keeps_key = !target.key.is_empty() && mapping.as_ref().is_none_or(|own| own.keeps_key());
+    match kinship {
+        Kinship::None => false,
+        Kinship::Collations if mapping.is_none() => true,
+        Kinship::Collations | Kinship::Types => keeps_key && key.all(Column::has_fixed_order),
+        Kinship::Tables => {
+            keeps_key && key.all(|column| matches!(column.data_type, DataType::Int { .. }))
+        }
     }
 }
 

@@ -1,9 +1,9 @@
 //! What verifying found, as people read it.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 /// The result for one table of the sink.
-#[derive(Serialize, Default)]
+#[derive(Serialize, Deserialize, Clone, Default)]
 #[serde(rename_all = "camelCase")]
 pub struct Verdict {
     pub tables: Vec<String>,
@@ -15,6 +15,8 @@ pub struct Verdict {
     /// How many keys differ; with `truncated`, at least this many.
     pub differing: usize,
     pub truncated: bool,
+    /// How many more did before they were repaired.
+    pub repaired: usize,
     /// The first thousand of them.
     pub differences: Vec<Difference>,
     /// The sink lacks them, or holds them in another form.
@@ -25,10 +27,10 @@ pub struct Verdict {
 }
 
 /// One key whose rows differ.
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize, Clone)]
 pub struct Difference {
     /// `missing` from the sink, `extra` there, `changed`, or `undecided`.
-    pub kind: &'static str,
+    pub kind: String,
     /// Of a table with no key, the whole row.
     pub key: serde_json::Value,
 }
@@ -44,6 +46,10 @@ pub fn summary(verdicts: &[Verdict]) -> String {
         |holds: fn(&Verdict) -> bool| verdicts.iter().filter(|verdict| holds(verdict)).count();
     let rows: u64 = verdicts.iter().map(|verdict| verdict.rows).sum();
     let mut text = format!("compared {rows} row(s) in {} table(s)", verdicts.len());
+    let repaired: usize = verdicts.iter().map(|verdict| verdict.repaired).sum();
+    if repaired > 0 {
+        text += &format!(" and repaired {repaired}");
+    }
     if let Some(first) = verdicts.iter().find(|verdict| verdict.differing > 0) {
         let keys: usize = verdicts.iter().map(|verdict| verdict.differing).sum();
         let tables = count(|verdict| verdict.differing > 0);

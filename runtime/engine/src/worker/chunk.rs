@@ -8,24 +8,25 @@ use std::{
 };
 
 use tailrace_core::{
-    change::Change,
-    fault::{Fault, Reason, Result},
-    row::Row,
+    fault::{Fault, Reason, Remedy, Result},
     sink::{ChunkRecord, Writer},
     snapshot::SnapshotReader,
-    target::Target,
 };
 use tailrace_transform::Mapping;
-use tokio::{
-    sync::mpsc,
-    time::{Instant, sleep_until},
-};
+use tokio::time::Instant;
 
-use super::{session::Session, sweep::Sweep};
+use super::{
+    differences,
+    feed::{Feed, misfit},
+    mend,
+    outlet::Outlet,
+    session::Session,
+};
 use crate::{
     job::read_keyring,
     ledger::ChunkEntry,
-    protocol::{Chunk, Report},
+    protocol::{Chunk, Report, Writes},
+    scope::Destination,
     stored,
 };
 
@@ -42,14 +43,6 @@ pub struct ChunkRunner {
 struct Connections {
     reader: Box<dyn SnapshotReader>,
     writer: Box<dyn Writer>,
-}
-
-/// How far one chunk has got.
-struct Progress {
-    began: Instant,
-    rows: u64,
-    /// The ids of the rows that it has left out.
-    skipped: Vec<String>,
 }
 
 impl ChunkRunner {
@@ -92,12 +85,7 @@ impl ChunkRunner {
     }
 
     async fn transfer(&self, chunk: &Chunk) -> Result<ChunkEntry> {
-        let session = &self.session;
-        let mut progress = Progress {
-            began: Instant::now(),
-            rows: 0,
-            skipped: Vec::new(),
-        };
+        let session = &*self.session;
         let Connections {
             mut reader,
             mut writer,
@@ -110,43 +98,58 @@ impl ChunkRunner {
             .map(|target| Arc::new(target.as_read().into_owned()))
             .collect();
         let exact = if chunk.consistent {
-            Some(reader.begin_consistent(&originals).await?)
+            let exact = reader.begin_consistent(&originals).await?;
+            // The changes before `since` will not come again.
+            if !exact.covers(&chunk.since) {
+                let message =
+                    "its snapshot waits for the source to commit a transaction that it has logged";
+                return Err(Fault::new(Remedy::Contended, Reason::LockConflict, message));
+            }
+            Some(exact)
         } else {
             None
         };
-        let keyring = read_keyring(&*session.sieve.connectors, &session.sieve.spec)?;
-        let mut unswept = false;
-        for (target, original) in chunk.targets.iter().zip(&originals) {
-            let mapping = Mapping::of(target, &keyring).map_err(|why| misfit(target, why))?;
-            if chunk.swept.contains(&target.source) {
-                let sweep = Sweep {
-                    source: &*session.source,
-                    sink: &*session.sink,
-                    since: &chunk.since,
-                    target,
-                    mapping: mapping.as_ref(),
-                    rows_per_second: chunk.rows_per_second,
-                };
-                unswept |= !sweep.run(&mut *reader, &mut *writer).await?;
+
+        // Any other chunk was cut only once the source could show `since`.
+        if matches!(chunk.writes, Writes::Keys { .. }) {
+            for original in &originals {
+                reader.await_visible(&original.source, &chunk.since).await?;
             }
-            let (sender, batches) = mpsc::channel(1);
-            let read = reader.read(original, &chunk.range, sender);
-            let write = self.write_all(
-                batches,
-                chunk,
-                target,
-                mapping.as_ref(),
-                &mut *writer,
-                &mut progress,
-            );
-            futures::future::try_join(read, write).await?;
         }
 
+        let tables = self.destinations(chunk)?;
+        let mut feed = Feed::new(session, chunk, &mut *reader);
+        let mut outlet = Outlet::new(session, chunk, &mut *writer);
+        match &chunk.writes {
+            Writes::Keys { wrong, extra } => {
+                mend::run(&mut feed, &mut outlet, tables, wrong, extra).await?
+            }
+            Writes::AllOrDifferences(compared) => {
+                for table in tables {
+                    if compared.contains(&table.target.source) {
+                        differences::write(&mut feed, &mut outlet, table).await?;
+                    } else {
+                        outlet.load_all(&mut feed, &table).await?;
+                    }
+                }
+            }
+        }
+        let odd_columns = feed.into_odd_columns();
+        let Outlet { rows, skipped, .. } = outlet;
+
+        // The reader has yet to reach such a TRUNCATE, whose rows are to stay.
+        let mut unswept = false;
+        for original in &originals {
+            if chunk.swept.contains(&original.source) {
+                unswept |= reader.may_be_truncated(original).await?;
+            }
+        }
         let entry = ChunkEntry {
             position: reader.finish().await?,
             exact,
-            rows: progress.rows,
+            rows,
             unswept,
+            odd_columns,
         };
         let record = ChunkRecord {
             snapshot: chunk.step,
@@ -154,8 +157,8 @@ impl ChunkRunner {
             entry: stored::entry::encode_chunk(&entry)?,
         };
         writer.commit_chunk(record).await?;
-        session.counters.copied_rows.inc_by(progress.rows);
-        for id in progress.skipped {
+        session.counters.copied_rows.inc_by(rows);
+        for id in skipped {
             session.report(Report::Skipped(id));
         }
         self.idle()
@@ -163,51 +166,17 @@ impl ChunkRunner {
         Ok(entry)
     }
 
-    async fn write_all(
-        &self,
-        mut batches: mpsc::Receiver<Vec<Row>>,
-        chunk: &Chunk,
-        target: &Arc<Target>,
-        mapping: Option<&Mapping>,
-        writer: &mut dyn Writer,
-        progress: &mut Progress,
-    ) -> Result<()> {
-        while let Some(mut rows) = batches.recv().await {
-            progress.rows += rows.len() as u64;
-            if let Some(rate) = chunk.rows_per_second {
-                sleep_until(progress.began + Duration::from_secs_f64(progress.rows as f64 / rate))
-                    .await;
-            }
-            if let Some(mapping) = mapping {
-                rows = mapping.rows(rows).map_err(|why| misfit(target, why))?;
-            }
-            if chunk.was_rejected {
-                let insert = |row| Change {
-                    may_exist: !target.guards_keys,
-                    ..Change::new(None, Some(row))
-                };
-                let inserts: Vec<_> = rows
-                    .into_iter()
-                    .map(|row| (target.clone(), insert(row)))
-                    .collect();
-                let skipped = self
-                    .session
-                    .sieve
-                    .write(writer, &inserts, &chunk.step.to_string())
-                    .await?;
-                progress.skipped.extend(skipped);
-            } else if !rows.is_empty() {
-                writer.load(target, rows).await?;
-            }
-            self.session.report(Report::ChunkProgress {
-                chunk: chunk.id,
-                rows: progress.rows,
+    fn destinations(&self, chunk: &Chunk) -> Result<Vec<Destination>> {
+        let sieve = &self.session.sieve;
+        let keyring = read_keyring(&*sieve.connectors, &sieve.spec)?;
+        let mut destinations = Vec::new();
+        for target in &chunk.targets {
+            let mapping = Mapping::of(target, &keyring).map_err(|why| misfit(target, why))?;
+            destinations.push(Destination {
+                target: target.clone(),
+                mapping: mapping.map(Arc::new),
             });
         }
-        Ok(())
+        Ok(destinations)
     }
-}
-
-fn misfit(target: &Target, why: String) -> Fault {
-    Fault::intervene(Reason::TransformMisfit, why).about(&target.source)
 }

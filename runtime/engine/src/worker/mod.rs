@@ -3,9 +3,13 @@
 
 mod chunk;
 mod counters;
+mod differences;
+mod feed;
 mod lane;
+mod mend;
+mod outlet;
 mod session;
-mod sweep;
+mod stretch;
 
 use std::{collections::BTreeMap, sync::Arc};
 

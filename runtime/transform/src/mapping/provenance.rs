@@ -113,15 +113,6 @@ impl Mapping {
     /// Why the sink could not repeat a cascade through these columns, of a parent or else of a
     /// child.
     pub fn hindrance(&self, columns: &[String], is_parent: bool) -> Option<String> {
-        if self.derivation.portable
-            && let Some(name) = columns.iter().find(|name| self.is_collated(name))
-        {
-            return Some(format!(
-                "a cascading foreign key compares the column {name} by a collation that the sink \
-                 lacks, and the log does not show what it changes; give the column a binary \
-                 collation, or exclude the key's tables"
-            ));
-        }
         let interferes = if is_parent {
             self.projection.filter.is_some()
         } else {
@@ -159,15 +150,5 @@ impl Mapping {
     fn reads(&self, name: &str) -> bool {
         let place = self.derivation.from.find(name);
         self.projection.inputs().any(|input| Some(input) == place)
-    }
-
-    /// Whether the source compares the column by other than its bytes.
-    fn is_collated(&self, name: &str) -> bool {
-        let from = &self.derivation.from;
-        let Some(place) = from.find(name) else {
-            return false;
-        };
-        let collation = from.columns[place].collation.as_ref();
-        collation.is_some_and(|collation| !collation.ends_with("_bin"))
     }
 }

@@ -101,8 +101,8 @@ impl Reader<'_> {
                 form,
             } => {
                 if let Some(other) = exchanged {
-                    self.note_if_captured(name.clone(), SchemaChange::Unrepeatable);
-                    self.note_if_captured(other, SchemaChange::Unrepeatable);
+                    self.note_if_captured(name.clone(), SchemaChange::Unsure);
+                    self.note_if_captured(other, SchemaChange::Unsure);
                 } else {
                     self.alter_table(&name, form);
                 }
@@ -120,7 +120,7 @@ impl Reader<'_> {
             }
             Head::Repair(names) => {
                 for name in names {
-                    self.note_if_captured(name, SchemaChange::Unrepeatable);
+                    self.note_if_captured(name, SchemaChange::Unsure);
                 }
             }
             Head::CreateSchema {
@@ -225,8 +225,8 @@ impl Reader<'_> {
     ///
     /// A view, a trigger, a stored function or a cascade can take it to any other table. The
     /// source's catalog cannot rule that out: it hides triggers from the account, and a replay must
-    /// decide the same from the binlog alone. So every table in the statement's reach gets a new
-    /// snapshot.
+    /// decide the same from the binlog alone. So every table in the statement's reach is
+    /// repaired.
     fn note_hidden_writes(&mut self, named: &[TableName]) {
         let mut reached = Vec::new();
         let mut spares_some = false;
@@ -235,7 +235,7 @@ impl Reader<'_> {
             if !self.is_in_reach(name) {
                 spares_some = true;
             } else if !named.contains(name) {
-                reached.push(SchemaChange::Unrepeatable(name.clone()));
+                reached.push(SchemaChange::Unsure(name.clone()));
             }
         }
         if reached.is_empty() {
@@ -244,7 +244,7 @@ impl Reader<'_> {
         tracing::warn!(
             "a session wrote with binlog_format STATEMENT or MIXED, which logs no rows, and may \
              have changed {} table(s) through a view, a trigger, a function or a cascade; set \
-             binlog_format = ROW to spare them a new snapshot",
+             binlog_format = ROW to spare them a repair",
             reached.len()
         );
         if spares_some {

@@ -93,7 +93,7 @@ fn digits(column: &Column) -> Option<(bool, u8, u8)> {
 }
 
 /// The most characters that the column's values can have as text, or bytes if it is binary.
-fn length(column: &Column) -> Option<u64> {
+pub fn length(column: &Column) -> Option<u64> {
     let longest = |labels: &[String]| {
         labels
             .iter()

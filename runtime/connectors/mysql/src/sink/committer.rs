@@ -9,7 +9,7 @@ use tailrace_core::{
 };
 use tailrace_sql_sink::Resolution;
 
-use super::{audit, branches, ddl, ledger, rename, session::Session};
+use super::{aside, audit, branches, ddl, ledger, rename, session::Session};
 
 #[async_trait]
 impl Committer for Session {
@@ -33,6 +33,9 @@ impl Committer for Session {
     }
 
     async fn forget(&mut self, obsolete: &Obsolete) -> Result<()> {
+        for (aside, _) in &obsolete.asides {
+            aside::remove(self, aside).await?;
+        }
         if !self.token.has_ledger() {
             return Ok(());
         }

@@ -2,20 +2,22 @@
 
 use std::sync::Arc;
 
-use mysql_async::prelude::Queryable;
 use tailrace_core::{
     ddl::{Ddl, DdlAction, DdlOutcome, Mirroring, Reshape},
     fault::{Fault, Result},
-    statement::{IndexClause, Piece, Statement},
-    table::{Index, IndexKind, TableDef, TableName, same_name},
+    statement::{IndexClause, Statement},
+    table::{TableName, same_name},
     target::Target,
 };
 use tailrace_crds::spec::ExistingRows;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{
-    audit, encryption, known, native, rename, script::STRICT, session::Session, shape::Shape,
-    widening,
+    aside, audit, encryption, native, rebuild, rename,
+    script::STRICT,
+    session::Session,
+    shape::Shape,
+    tables::{adapt, alter, assume_settings, create_table, has_rows, run_alter, spell, truncate},
 };
 use crate::{catalog::show_create, sql};
 
@@ -29,7 +31,7 @@ pub async fn limit_lock_waits(session: &mut Session) -> Result<()> {
 
 pub async fn run(session: &mut Session, ddl: &Ddl) -> Result<DdlOutcome> {
     let mut action = ddl.action.clone();
-    if let Some(target) = action.target_mut() {
+    for target in action.targets_mut() {
         *target = Arc::new(native::target(target).into_owned());
     }
     let mut notes = Vec::new();
@@ -40,8 +42,10 @@ pub async fn run(session: &mut Session, ddl: &Ddl) -> Result<DdlOutcome> {
             rows,
             reshape,
         } => {
-            return prepare(session, target, create, *rows, reshape, ddl.repeated).await;
+            return prepare(session, ddl, target, create, *rows, reshape).await;
         }
+        DdlAction::SetAside(aside) => aside::create(session, aside).await?,
+        DdlAction::Replace(asides) => return aside::replace(session, asides).await,
         DdlAction::Rename(moves) => return rename::run(session, ddl, moves).await,
         DdlAction::Alter { target, statement } => {
             assume_settings(session, &statement.settings).await?;
@@ -67,19 +71,21 @@ pub async fn run(session: &mut Session, ddl: &Ddl) -> Result<DdlOutcome> {
     Ok(DdlOutcome::Applied(notes))
 }
 
-/// Makes the table ready for a snapshot's rows.
+/// Makes the table ready for its first rows.
 async fn prepare(
     session: &mut Session,
+    ddl: &Ddl,
     target: &Target,
     create: &Statement,
     rows: ExistingRows,
     reshape: &Reshape,
-    repeated: bool,
 ) -> Result<DdlOutcome> {
+    // Only a table that the source has made anew is dropped.
+    let is_new_in_source = !ddl.id.is_for_snapshot();
     let existing = session.definition(&target.name).await?;
     let was_encrypted = existing.as_ref().is_some_and(|def| def.encrypted);
     let is_kept = match &existing {
-        Some(def) if may_rebuild(def, target, create, reshape) => {
+        Some(def) if is_new_in_source && rebuild::is_own(def, target, reshape) => {
             let statement = format!("DROP TABLE {}", sql::table(&target.name));
             session.run(&statement).await?;
             false
@@ -97,9 +103,13 @@ async fn prepare(
         if rows == ExistingRows::Replace {
             truncate(session, &target.name).await?;
         }
-        let differences = adapt(session, target, reshape, &[]).await?;
-        if target.keeps_shape {
-            notes = differences;
+        if !is_new_in_source && matches!(reshape, Reshape::Rebuild { .. }) {
+            aside::rebuild_empty(session, target, create, reshape).await?;
+        } else {
+            let differences = adapt(session, target, reshape, &[]).await?;
+            if target.keeps_shape {
+                notes = differences;
+            }
         }
     } else {
         create_table(session, target, create).await?;
@@ -111,85 +121,12 @@ async fn prepare(
     }
 
     // An earlier attempt may have made it, and only the job's own tables are to be rebuilt.
-    let may_be_ours = repeated || matches!(reshape, Reshape::Rebuild { .. });
+    let may_be_ours = ddl.repeated || matches!(reshape, Reshape::Rebuild { .. });
     if is_kept && !may_be_ours {
         Ok(DdlOutcome::Adopted(notes))
     } else {
         Ok(DdlOutcome::Applied(notes))
     }
-}
-
-/// Whether the table is to be made anew, and has no column or index that someone else added.
-fn may_rebuild(sink: &TableDef, target: &Target, create: &Statement, reshape: &Reshape) -> bool {
-    let Reshape::Rebuild { columns, indexes } = reshape else {
-        return false;
-    };
-    let is_our_column = |name: &str| {
-        target.def.find(name).is_some() || columns.iter().any(|column| same_name(column, name))
-    };
-    let is_our_index = |index: &Index| {
-        indexes.contains(&index.name)
-            || (index.kind == IndexKind::Primary && create.is_outline())
-            || target.def.indexes.iter().any(|own| own.name == index.name)
-            || target
-                .def
-                .foreign_keys
-                .iter()
-                .any(|key| key.name == index.name)
-    };
-    sink.columns
-        .iter()
-        .all(|column| is_our_column(&column.name))
-        && sink.indexes.iter().all(is_our_index)
-}
-
-async fn has_rows(session: &mut Session, name: &TableName) -> Result<bool> {
-    let query = format!("SELECT 1 FROM {} LIMIT 1", sql::table(name));
-    Ok(!session.query::<u8>(&query).await?.is_empty())
-}
-
-async fn truncate(session: &mut Session, name: &TableName) -> Result<()> {
-    let statement = format!("TRUNCATE TABLE {}", sql::table(name));
-    session.run(&statement).await
-}
-
-async fn create_table(session: &mut Session, target: &Target, create: &Statement) -> Result<()> {
-    session.create_schema(&target.name.schema).await?;
-    assume_settings(session, &create.settings).await?;
-    let statement = if create.is_outline() {
-        native::creation(target, create)
-    } else {
-        spell(create)
-    };
-    let outcome = session.conn.query_drop(statement).await;
-    // It meets no row, so the server's own words are safe.
-    let server = &session.site.server;
-    outcome.map_err(|error| server.fault_in_words(error, |error| error.message.clone()))
-}
-
-/// Widens the table as far as `reshape` allows, and fails if it still cannot take the rows. Returns
-/// a note for each difference that is left.
-async fn adapt(
-    session: &mut Session,
-    target: &Target,
-    reshape: &Reshape,
-    added: &[String],
-) -> Result<Vec<String>> {
-    let before = session.definition_for(target).await?;
-    if *reshape == Reshape::Never {
-        Shape::new(target, &before)?;
-        return Ok(widening::differences(target, &before));
-    }
-    let backfill = *reshape == Reshape::Widen { backfill: true };
-    let plan = widening::plan(target, &before, backfill)?;
-    alter(session, &target.name, &plan.clauses).await?;
-    let after = session.definition_for(target).await?;
-    if backfill {
-        let clauses = widening::loosening(target, &after, added);
-        alter(session, &target.name, &clauses).await?;
-    }
-    Shape::new(target, &after)?;
-    Ok(plan.notes)
 }
 
 async fn mirror(session: &mut Session, target: &Target, change: &Mirroring) -> Result<()> {
@@ -222,45 +159,6 @@ async fn add_indexes(session: &mut Session, target: &Target, wanted: &[IndexClau
         });
     }
     alter(session, &target.name, &clauses).await
-}
-
-async fn alter(session: &mut Session, name: &TableName, clauses: &[String]) -> Result<()> {
-    if clauses.is_empty() {
-        return Ok(());
-    }
-    let statement = format!("ALTER TABLE {} {}", sql::table(name), clauses.join(", "));
-    run_alter(session, name, &statement).await
-}
-
-async fn run_alter(session: &mut Session, name: &TableName, statement: &str) -> Result<()> {
-    let outcome = session.conn.query_drop(statement).await;
-    match outcome {
-        Ok(()) => Ok(()),
-        Err(error) => Err(known::alter_fault(session, error, name, statement).await),
-    }
-}
-
-/// Gives the session the variables under which the source ran a statement.
-async fn assume_settings(session: &mut Session, settings: &[(String, String)]) -> Result<()> {
-    if settings.is_empty() {
-        return Ok(());
-    }
-    let assignments: Vec<_> = settings
-        .iter()
-        .map(|(name, value)| format!("{name} = {value}"))
-        .collect();
-    let statement = format!("SET {}", assignments.join(", "));
-    session.run(&statement).await
-}
-
-fn spell(statement: &Statement) -> String {
-    let spell_piece = |piece: &Piece| match piece {
-        Piece::Text(text) | Piece::Partitioning(text) => text.clone(),
-        Piece::Table(name) => sql::table(name),
-        Piece::Constraint(name) => sql::name(name),
-        Piece::Index(index) => format!(", {}", index.text),
-    };
-    statement.pieces.iter().map(spell_piece).collect()
 }
 
 /// Changes whenever the definition of one of the tables does. It is stored in checkpoints.

@@ -5,6 +5,7 @@ use tailrace_core::{
     ddl::{DdlAction, DdlOutcome, Reshape},
     fault::Result,
     table::TableName,
+    target::Target,
 };
 
 use super::session::Session;
@@ -27,12 +28,21 @@ pub async fn carry_over(
     action: &DdlAction,
     outcome: &mut DdlOutcome,
 ) -> Result<()> {
-    let Some(target) = action.target() else {
-        return Ok(());
-    };
-    if !target.def.encrypted {
-        return Ok(());
+    for target in action.targets() {
+        // The rows of a new snapshot may yet come to nothing.
+        if target.def.encrypted && !matches!(action, DdlAction::SetAside(_)) {
+            carry_over_to(session, action, target, outcome).await?;
+        }
     }
+    Ok(())
+}
+
+async fn carry_over_to(
+    session: &mut Session,
+    action: &DdlAction,
+    target: &Target,
+    outcome: &mut DdlOutcome,
+) -> Result<()> {
     let may_alter = !matches!(
         action,
         DdlAction::Adapt {

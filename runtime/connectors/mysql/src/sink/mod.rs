@@ -4,12 +4,15 @@
 //! fencing and DDL through `sql_session.rs`, and the work around a checkpoint through
 //! `committer.rs`.
 
+mod aside;
 mod audit;
 mod branches;
 mod capacity;
 mod committer;
 mod ddl;
 mod declaration;
+mod difference;
+mod elements;
 mod encryption;
 mod infile;
 mod keyless;
@@ -21,6 +24,7 @@ mod narrowing;
 mod native;
 mod preconditions;
 mod program;
+mod rebuild;
 mod rename;
 mod script;
 mod session;
@@ -29,6 +33,7 @@ mod site;
 mod sql_session;
 mod statements;
 mod table;
+mod tables;
 mod triggers;
 mod widening;
 

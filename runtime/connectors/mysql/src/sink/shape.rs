@@ -123,10 +123,8 @@ fn key_index(target: &Target, sink: &TableDef) -> Result<String> {
     let Some(key) = target.def.key_index() else {
         return Ok(String::new());
     };
-    for index in &sink.indexes {
-        if index.is_unique() && includes(index, key) && includes(key, index) {
-            return Ok(sql::name(&index.name));
-        }
+    if let Some(index) = find_unique(sink, key) {
+        return Ok(sql::name(&index.name));
     }
     let key = sql::names(target.key.iter().map(|&at| &target.def.columns[at].name));
     let what = format!(
@@ -215,6 +213,12 @@ fn survives_load_data(column: &Column, twin: &Column) -> bool {
             column.data_type,
             DataType::Geometry | DataType::Vector | DataType::Packed(_)
         )
+}
+
+/// The sink's unique index with the same parts, in any order.
+pub fn find_unique<'a>(sink: &'a TableDef, wanted: &Index) -> Option<&'a Index> {
+    let mut indexes = sink.indexes.iter();
+    indexes.find(|index| index.is_unique() && includes(index, wanted) && includes(wanted, index))
 }
 
 /// Whether `index` has every part of `other`.

@@ -205,7 +205,7 @@ impl Interpreter {
                 Ok(None)
             }
             Frame::RolledBack => {
-                self.snapshot_touched_tables(definitions);
+                self.doubt_touched_tables(definitions);
                 Ok(None)
             }
             Frame::Untraceable => Ok(Some(LogEvent::Schema(SchemaChange::Untraceable))),
@@ -313,13 +313,13 @@ impl Interpreter {
     }
 
     /// Rows that the engine already has cannot be taken back.
-    fn snapshot_touched_tables(&mut self, definitions: &dyn Definitions) {
+    fn doubt_touched_tables(&mut self, definitions: &dyn Definitions) {
         for table_id in &self.touched {
             if let Some(map) = self.maps.get(table_id)
                 && definitions.lists(&map.name)
             {
                 self.schema_changes
-                    .push_back(SchemaChange::Unrepeatable(map.name.clone()));
+                    .push_back(SchemaChange::Unsure(map.name.clone()));
             }
         }
     }

@@ -7,6 +7,7 @@ mod describe;
 mod encoding;
 pub mod encryption;
 mod event_type;
+mod exact;
 mod feed;
 mod frame;
 pub mod framer;

@@ -154,13 +154,15 @@ impl Origin {
         let file = names.into_iter().next().unwrap_or_default();
         match &self.scheme {
             Scheme::Gtid => self.position(conn, "@@GLOBAL.gtid_purged").await,
-            Scheme::Domain => {
-                let file = sql::string(&file);
-                let expression = format!("BINLOG_GTID_POS({file}, {FIRST_EVENT_OFFSET})");
-                self.position(conn, &expression).await
-            }
+            Scheme::Domain => self.at_place(conn, &file, FIRST_EVENT_OFFSET).await,
             Scheme::File { .. } => self.parse(&format!("{file}:{FIRST_EVENT_OFFSET}")),
         }
+    }
+
+    /// For MariaDB: the last transaction of each domain before a place in its binlog.
+    pub async fn at_place(&self, conn: &mut Conn, file: &str, offset: u64) -> Result<Position> {
+        let expression = format!("BINLOG_GTID_POS({}, {offset})", sql::string(file));
+        self.position(conn, &expression).await
     }
 
     async fn position(&self, conn: &mut Conn, expression: &str) -> Result<Position> {
@@ -172,7 +174,7 @@ impl Origin {
         self.parse(&text)
     }
 
-    fn parse(&self, text: &str) -> Result<Position> {
+    pub fn parse(&self, text: &str) -> Result<Position> {
         self.scheme.parse(text).map_err(Fault::internal)
     }
 }

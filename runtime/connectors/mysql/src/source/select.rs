@@ -22,9 +22,41 @@ pub fn query(
         .iter()
         .map(|column| expression(column, mariadb))
         .collect();
+    selecting(&expressions.join(", "), target, range)
+}
+
+/// Selects the count and the checksum of the rows in the range.
+///
+/// A CRC is linear, so two rows that had traded values would leave the XOR of theirs as it was. A
+/// product is not. Each string is followed by its length, so that none can pass for a NULL or for two.
+pub fn checksum(target: &Target, range: &KeyRange, mariadb: bool) -> Result<Vec<u8>> {
+    let mut parts = Vec::new();
+    for column in &target.def.columns {
+        let name = sql::name(&column.name);
+        let value = expression(column, mariadb);
+        parts.push(match column.data_type {
+            DataType::String { .. } => {
+                format!("CAST({name} AS BINARY), IFNULL(LENGTH({name}), 'N')")
+            }
+            // A row's text may be no longer than a packet.
+            DataType::Blob { .. } | DataType::Geometry | DataType::Vector => {
+                format!("IFNULL(CRC32({name}), 'N')")
+            }
+            DataType::Json => format!("IFNULL(CRC32(CONCAT_WS(',', {value})), ''), ISNULL({name})"),
+            _ => format!("IFNULL({value}, 'N')"),
+        });
+    }
+    let row = format!("CONCAT_WS(_binary',', {})", parts.join(", "));
+    selecting(
+        &format!("COUNT(*), BIT_XOR(CRC32({row}) * 4294967291)"),
+        target,
+        range,
+    )
+}
+
+fn selecting(list: &str, target: &Target, range: &KeyRange) -> Result<Vec<u8>> {
     let table = sql::table(&target.source);
-    let mut query =
-        format!("SELECT {} FROM {table} WHERE TRUE", expressions.join(", ")).into_bytes();
+    let mut query = format!("SELECT {list} FROM {table} WHERE TRUE").into_bytes();
     let key = cutting_columns(target);
     if let Some(after) = &range.after {
         put_bound(&mut query, &key, after, ">", ">")?;

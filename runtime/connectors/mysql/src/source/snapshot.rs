@@ -1,40 +1,31 @@
 //! Reads tables for their snapshot, in the value model that the binlog uses.
 //!
 //! Only the source can order its own keys, so chunk bounds are keys that it returned, and go back
-//! to it as literals. A consistent snapshot is opened while the tables are locked against writers,
-//! so the binlog's end at that moment divides their transactions exactly: all before it are in the
-//! snapshot, and none after it.
+//! to it as literals. A read of the source gives way to DDL that waits for it.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{collections::HashMap, sync::Arc};
 
 use async_trait::async_trait;
 use mysql_async::{Conn, prelude::Queryable};
 use tailrace_core::{
-    fault::{Fault, Reason, Remedy, Result},
+    fault::{Fault, Reason, Remedy, Result, Side},
+    lookout::{Alarm, Lookout},
     position::Position,
     row::{Row, RowBuilder},
-    snapshot::{KeyRange, RowBatcher, SnapshotReader},
+    snapshot::{Checksum, KeyRange, RowBatcher, SnapshotReader},
     table::TableName,
     target::Target,
 };
-use tokio::{
-    sync::mpsc,
-    time::{Instant, sleep},
-};
+use tokio::{sync::mpsc, time::sleep};
 
 use super::{
+    exact::{self, Readers},
     landmark::{self, Marker},
     origin::Origin,
-    position::Scheme,
     select,
 };
-use crate::{error_code, sql};
+use crate::sql;
 
-/// Writers queue behind a lock that is waiting, so it does not wait long.
-const LOCK_WAIT_SECONDS: u32 = 2;
-const TRIES_WITHOUT_WAITING: u32 = 300;
-const TRY_AGAIN_AFTER: Duration = Duration::from_millis(5);
-const VISIBLE_WITHIN: Duration = Duration::from_secs(30);
 const MOST_ROWS_IN_A_CHUNK: u64 = 1_000_000;
 
 /// One connection that reads tables, a chunk at a time or from one consistent snapshot.
@@ -42,6 +33,8 @@ pub struct TableReader {
     origin: Arc<Origin>,
     conn: Conn,
     consistent: Option<ConsistentSnapshot>,
+    /// That of the consistent snapshot.
+    lookout: Lookout,
     /// The average size of a row, by the target's id.
     row_bytes: HashMap<u64, u64>,
     marker: Marker,
@@ -58,21 +51,7 @@ struct ConsistentSnapshot {
 #[async_trait]
 impl SnapshotReader for TableReader {
     async fn await_visible(&mut self, table: &TableName, position: &Position) -> Result<()> {
-        // A transaction is in the binlog before it can be seen. Only MySQL's executed GTIDs tell
-        // when it can.
-        if self.origin.scheme != Scheme::Gtid {
-            let mut lock = lock_tables(&self.origin, &[table]).await?;
-            return self.origin.run(&mut lock, "UNLOCK TABLES").await;
-        }
-        let deadline = Instant::now() + VISIBLE_WITHIN;
-        while !self.origin.head(&mut self.conn).await?.covers(position) {
-            if Instant::now() > deadline {
-                let cause = "it has logged transactions that it has not committed";
-                return Err(self.origin.server.unreachable(cause));
-            }
-            sleep(TRY_AGAIN_AFTER).await;
-        }
-        Ok(())
+        exact::await_visible(&self.origin, &mut self.conn, table, position).await
     }
 
     async fn confirm(&mut self, since: &Position) -> Result<()> {
@@ -112,24 +91,115 @@ impl SnapshotReader for TableReader {
 
     async fn begin_consistent(&mut self, targets: &[Arc<Target>]) -> Result<Position> {
         let tables: Vec<&TableName> = targets.iter().map(|target| &target.source).collect();
-        let mut lock = lock_tables(&self.origin, &tables).await?;
-        let begin = "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY";
-        self.origin.run(&mut self.conn, begin).await?;
-        // Writers are waiting, so the landmark is left to `finish`, whose position covers this one.
-        let position = self.origin.head(&mut lock).await?;
-        // Either statement also shows that the lock was still held when the position was taken.
         let keeps_lock = targets.iter().any(|target| target.def.non_transactional);
-        if keeps_lock {
-            self.origin.run(&mut lock, "DO 0").await?;
-            self.consistent = Some(ConsistentSnapshot { lock: Some(lock) });
-        } else {
-            self.origin.run(&mut lock, "UNLOCK TABLES").await?;
-            self.consistent = Some(ConsistentSnapshot { lock: None });
+        let mut readers = vec![self.conn.id()];
+        let mut snapshot = ConsistentSnapshot { lock: None };
+        let mut found = None;
+        if !keeps_lock {
+            found = exact::begin_unlocked(&self.origin, &mut self.conn, &tables).await?;
         }
+        let position = match found {
+            Some(position) => position,
+            None => {
+                let may_wait = if keeps_lock {
+                    Readers::MayNotWait
+                } else {
+                    Readers::MayWait
+                };
+                let mut lock = exact::lock_tables(&self.origin, &tables, may_wait).await?;
+                self.origin.run(&mut self.conn, exact::BEGIN).await?;
+                // Writers are waiting, so the landmark is left to `finish`, whose position covers this one.
+                let position = self.origin.head(&mut lock).await?;
+                // Either statement also shows that the lock was still held when the position was taken.
+                if keeps_lock {
+                    self.origin.run(&mut lock, "DO 0").await?;
+                    readers.push(lock.id());
+                    snapshot.lock = Some(lock);
+                } else {
+                    self.origin.run(&mut lock, "UNLOCK TABLES").await?;
+                }
+                position
+            }
+        };
+        self.consistent = Some(snapshot);
+        self.lookout = self.keep_lookout(&tables, readers);
         Ok(position)
     }
 
     async fn read(
+        &mut self,
+        target: &Target,
+        range: &KeyRange,
+        batches: mpsc::Sender<Vec<Row>>,
+    ) -> Result<()> {
+        if self.consistent.is_some() {
+            let outcome = self.read_range(target, range, batches).await;
+            return self.lookout.explain(outcome);
+        }
+        let lookout = self.keep_lookout(&[&target.source], vec![self.conn.id()]);
+        lookout.explain(self.read_range(target, range, batches).await)
+    }
+
+    async fn checksum(&mut self, target: &Target, range: &KeyRange) -> Result<Option<Checksum>> {
+        // Only the connection that has it locked reads such a table as of the snapshot.
+        if matches!(self.consistent, Some(ConsistentSnapshot { lock: Some(_) })) {
+            return Ok(None);
+        }
+        let query = select::checksum(target, range, self.origin.dialect.mariadb)?;
+        let found = self.conn.query_first::<(u64, String), _>(query).await;
+        let found = found.map_err(|error| self.origin.server.fault(error).about(&target.source));
+        Ok(self
+            .lookout
+            .explain(found)?
+            .map(|(rows, sum)| Checksum { rows, sum }))
+    }
+
+    async fn finish(&mut self) -> Result<Position> {
+        if let Some(snapshot) = self.consistent.take() {
+            let lookout = std::mem::take(&mut self.lookout);
+            if let Some(mut lock) = snapshot.lock {
+                lookout.explain(self.origin.run(&mut lock, "UNLOCK TABLES").await)?;
+            }
+            lookout.explain(self.origin.run(&mut self.conn, "COMMIT").await)?;
+        }
+        self.marker.head(&self.origin, &mut self.conn).await
+    }
+}
+
+impl TableReader {
+    pub async fn new(origin: Arc<Origin>, mut conn: Conn) -> Result<Self> {
+        let time_limit = if origin.dialect.mariadb {
+            "max_statement_time"
+        } else {
+            "max_execution_time"
+        };
+        let setup = format!(
+            "SET {}, character_set_results = binary, {time_limit} = 0, sql_big_selects = 1; SET \
+             SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ",
+            sql::BINARY_CLIENT
+        );
+        origin.run(&mut conn, &setup).await?;
+        Ok(Self {
+            origin,
+            conn,
+            consistent: None,
+            lookout: Lookout::default(),
+            row_bytes: HashMap::new(),
+            marker: Marker::default(),
+            is_confirmed: false,
+        })
+    }
+
+    /// `readers` are the ids of the connections that read the tables.
+    fn keep_lookout(&self, tables: &[&TableName], readers: Vec<u32>) -> Lookout {
+        if self.origin.server.side != Side::Source {
+            return Lookout::default();
+        }
+        let (origin, probe) = (self.origin.clone(), exact::touching(tables));
+        Lookout::keep(move |alarm| give_way(origin.clone(), probe.clone(), readers.clone(), alarm))
+    }
+
+    async fn read_range(
         &mut self,
         target: &Target,
         range: &KeyRange,
@@ -159,40 +229,6 @@ impl SnapshotReader for TableReader {
         batcher.finish().await
     }
 
-    async fn finish(&mut self) -> Result<Position> {
-        if let Some(snapshot) = self.consistent.take() {
-            if let Some(mut lock) = snapshot.lock {
-                self.origin.run(&mut lock, "UNLOCK TABLES").await?;
-            }
-            self.origin.run(&mut self.conn, "COMMIT").await?;
-        }
-        self.marker.head(&self.origin, &mut self.conn).await
-    }
-}
-
-impl TableReader {
-    pub async fn new(origin: Arc<Origin>, mut conn: Conn) -> Result<Self> {
-        let time_limit = if origin.dialect.mariadb {
-            "max_statement_time"
-        } else {
-            "max_execution_time"
-        };
-        let setup = format!(
-            "SET {}, character_set_results = binary, {time_limit} = 0, sql_big_selects = 1; SET \
-             SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ",
-            sql::BINARY_CLIENT
-        );
-        origin.run(&mut conn, &setup).await?;
-        Ok(Self {
-            origin,
-            conn,
-            consistent: None,
-            row_bytes: HashMap::new(),
-            marker: Marker::default(),
-            is_confirmed: false,
-        })
-    }
-
     /// From a sample that is taken once. It is at least 1.
     async fn average_row_bytes(&mut self, target: &Target) -> Result<u64> {
         if let Some(&bytes) = self.row_bytes.get(&target.id) {
@@ -216,41 +252,22 @@ impl TableReader {
     }
 }
 
-/// Returns a new connection that has the tables locked, once every transaction that has written to
-/// them has ended.
-async fn lock_tables(origin: &Origin, tables: &[&TableName]) -> Result<Conn> {
-    let settings = format!("lock_wait_timeout = {LOCK_WAIT_SECONDS}");
-    let mut conn = origin.server.connect(&settings).await?;
-    let list: Vec<_> = tables
-        .iter()
-        .map(|name| format!("{} READ", sql::table(name)))
-        .collect();
-    let lock = format!("LOCK TABLES {}", list.join(", "));
-    // In MariaDB, a lock that waits can deadlock with an ALTER, and the ALTER may be the one to
-    // fail.
-    if origin.dialect.mariadb {
-        for _ in 0..TRIES_WITHOUT_WAITING {
-            if try_lock(origin, &mut conn, &format!("{lock} NOWAIT")).await? {
-                return Ok(conn);
-            }
-            sleep(TRY_AGAIN_AFTER).await;
-        }
+/// Ends the readers once the probe has had to queue, as the application's queries then do.
+async fn give_way(
+    origin: Arc<Origin>,
+    probe: String,
+    readers: Vec<u32>,
+    alarm: Alarm,
+) -> Result<()> {
+    let mut conn = origin.server.connect("lock_wait_timeout = 1").await?;
+    while exact::try_lock(&origin, &mut conn, &probe).await? {
+        sleep(Lookout::EVERY).await;
     }
-    if try_lock(origin, &mut conn, &lock).await? {
-        return Ok(conn);
+    alarm.raise();
+    for id in readers {
+        origin.run(&mut conn, &format!("KILL {id}")).await?;
     }
-    let message = "its snapshot needs a brief lock, which an open or prepared transaction on the \
-                   source is keeping from it";
-    Err(Fault::new(Remedy::Contended, Reason::LockConflict, message))
-}
-
-/// Returns false if another session is in the way.
-async fn try_lock(origin: &Origin, conn: &mut Conn, statement: &str) -> Result<bool> {
-    match conn.query_drop(statement).await {
-        Ok(()) => Ok(true),
-        Err(error) if error_code::of(&error) == Some(error_code::LOCK_WAIT_TIMEOUT) => Ok(false),
-        Err(error) => Err(origin.server.fault(error)),
-    }
+    Ok(())
 }
 
 fn unreadable(target: &Target) -> Fault {

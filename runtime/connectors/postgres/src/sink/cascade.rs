@@ -12,6 +12,7 @@ use tailrace_core::{
 };
 
 use super::{
+    indexes,
     pipeline::Pipeline,
     query::{Query, TextArray},
 };
@@ -79,6 +80,7 @@ pub async fn run(
             let step = Step {
                 child,
                 key,
+                caseless: &group.caseless,
                 has_children: group.keys.iter().any(|(_, key)| key.parent == *child),
             };
             let text = if is_deleted && reaction == Reaction::Cascade {
@@ -113,6 +115,7 @@ pub async fn run(
 struct Step<'a> {
     child: &'a TableName,
     key: &'a ForeignKey,
+    caseless: &'a [(TableName, String)],
     has_children: bool,
 }
 
@@ -167,8 +170,12 @@ impl Step<'_> {
     /// That the child's row refers to the parent's as it was.
     fn refers(&self) -> String {
         let mut equalities = Vec::new();
-        for (own, parent) in self.columns() {
-            equalities.push(format!("t.{own} = was.{parent}"));
+        for (name, (own, parent)) in self.key.columns.iter().zip(self.columns()) {
+            let mut sides = [format!("t.{own}"), format!("was.{parent}")];
+            if self.caseless.contains(&(self.child.clone(), name.clone())) {
+                sides = sides.map(|side| indexes::caseless(&side));
+            }
+            equalities.push(sides.join(" = "));
         }
         equalities.join(" AND ")
     }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use tailrace_core::{
-    ddl::{Ddl, DdlAction, DdlOutcome},
+    ddl::{Aside, Ddl, DdlAction, DdlOutcome},
     fault::{Fault, Reason, Result},
     table::{Column, TableDef, TableName},
     target::Target,
@@ -11,6 +11,7 @@ use tailrace_core::{
 use tailrace_postgres_types::DIALECT;
 
 use super::{
+    aside,
     enums::{self, Order},
     indexes, prepare, reshape, tables,
 };
@@ -19,14 +20,23 @@ use crate::{catalog, connection::Connection, sql};
 pub async fn run(connection: &Connection, ddl: &Ddl) -> Result<DdlOutcome> {
     let mut action = ddl.action.clone();
     let order = match &action {
-        DdlAction::Prepare { target, .. } if !target.keeps_shape => Order::Follow,
+        DdlAction::Prepare { target, .. } | DdlAction::SetAside(Aside { target, .. })
+            if !target.keeps_shape =>
+        {
+            Order::Follow
+        }
         _ => Order::Keep,
     };
     let mut type_notes = Vec::new();
-    if let Some(target) = action.target_mut() {
+    for target in action.targets_mut() {
         require_short_names(target)?;
         tables::create_schema(connection, &target.name.schema).await?;
-        type_notes = provide_types(connection, target, order).await?;
+        type_notes.extend(provide_types(connection, target, order).await?);
+    }
+    if let DdlAction::SetAside(aside) = &action {
+        tables::create_schema(connection, &aside.name.schema).await?;
+        // They come with the replacement.
+        type_notes.clear();
     }
 
     // Lanes queue behind DDL that waits for a lock, so it gives way soon and is tried again.
@@ -57,9 +67,12 @@ async fn act(connection: &Connection, action: &DdlAction, repeated: bool) -> Res
         } => notes = reshape::adapt(connection, target, reshape).await?,
         DdlAction::Mirror { target, change } => reshape::mirror(connection, target, change).await?,
         DdlAction::Index { target, indexes } => {
+            indexes::build_late_unique_keys(connection, target).await?;
             let is_chosen = |name: &str| indexes.iter().any(|index| index.name == name);
             indexes::build(connection, target, is_chosen).await?;
         }
+        DdlAction::SetAside(aside) => aside::create(connection, aside).await?,
+        DdlAction::Replace(asides) => return aside::replace(connection, asides).await,
         DdlAction::Rename(moves) => rename(connection, moves).await?,
         DdlAction::Truncate(name) => truncate(connection, name).await?,
         DdlAction::Drop(name) => {

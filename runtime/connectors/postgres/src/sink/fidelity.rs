@@ -128,7 +128,8 @@ pub async fn is_adorned(connection: &Connection, table: &Relation) -> Result<boo
                  WHERE polrelid = c.oid) OR EXISTS (SELECT FROM pg_attribute WHERE attrelid = \
                  c.oid AND attacl IS NOT NULL) OR EXISTS (SELECT FROM pg_trigger WHERE tgrelid = \
                  c.oid) OR EXISTS (SELECT FROM pg_rewrite WHERE ev_class = c.oid) OR EXISTS \
-                 (SELECT FROM pg_publication_rel WHERE prrelid = c.oid) FROM pg_class c WHERE oid \
+                 (SELECT FROM pg_publication_rel WHERE prrelid = c.oid) OR EXISTS (SELECT FROM \
+                 pg_description WHERE objoid = c.oid) OR reloptions IS NOT NULL FROM pg_class c WHERE oid \
                  = $1::oid";
     connection.value(query, &[&table.oid.to_string()]).await
 }

@@ -3,8 +3,11 @@
 //! A change goes from the shared writer to [`statements`], is spelt by [`row_sql`] and is run by
 //! [`pipeline`]. DDL begins in [`ddl`]. Fencing and the ledger are in [`session`].
 
+mod aside;
 mod cascade;
 mod ddl;
+mod dependents;
+mod difference;
 mod enums;
 mod fidelity;
 mod indexes;
@@ -12,6 +15,7 @@ mod pipeline;
 mod preconditions;
 mod prepare;
 mod query;
+mod rebuild;
 mod replacement;
 mod reshape;
 mod row_sql;

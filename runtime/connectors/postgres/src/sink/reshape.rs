@@ -11,6 +11,7 @@ use tailrace_core::{
 use tailrace_postgres_types::types::{self, Fit};
 
 use super::{
+    dependents::Dependents,
     enums, indexes,
     shape::{self, Shape},
     tables,
@@ -39,7 +40,8 @@ pub async fn adapt(
         }
     }
     connection.run_all(&drops).await?;
-    tables::alter(connection, &target.name, &clauses).await?;
+    alter_under_dependents(connection, target, &sink, &clauses).await?;
+
     require_fit(connection, target).await?;
     Ok(notes)
 }
@@ -55,7 +57,7 @@ pub async fn mirror(connection: &Connection, target: &Target, change: &Mirroring
     let drops = index_drops(&change.before, &earlier, &target.def, &now);
     connection.run_all(&drops).await?;
     let clauses = column_changes(target, change, &now)?;
-    tables::alter(connection, &target.name, &clauses).await?;
+    alter_under_dependents(connection, target, &now, &clauses).await?;
 
     // Of the plain indexes, only those that the ALTER made or changed are built.
     let mut untouched: BTreeSet<&str> = BTreeSet::new();
@@ -66,6 +68,25 @@ pub async fn mirror(connection: &Connection, target: &Target, change: &Mirroring
     }
     indexes::build(connection, target, |name| !untouched.contains(name)).await?;
     require_fit(connection, target).await
+}
+
+async fn alter_under_dependents(
+    connection: &Connection,
+    target: &Target,
+    sink: &Relation,
+    clauses: &[String],
+) -> Result<()> {
+    let mut retyped = Vec::new();
+    for column in &target.def.columns {
+        if let Some(twin) = shape::twin(&target.def, sink, &column.name)
+            && clauses.contains(&shape::retyping(twin, column))
+        {
+            retyped.push(twin.number);
+        }
+    }
+    let dependents = Dependents::set_down(connection, sink, &retyped).await?;
+    tables::alter(connection, &target.name, clauses).await?;
+    dependents.put_back(connection).await
 }
 
 async fn require_fit(connection: &Connection, target: &Target) -> Result<()> {

@@ -23,7 +23,7 @@ use tokio_postgres::Row;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{
-    ddl,
+    aside, ddl,
     fidelity::{self, Reactions},
     query::{Query, TextArray},
     shape,
@@ -378,6 +378,9 @@ impl Committer for Session {
     }
 
     async fn forget(&mut self, obsolete: &Obsolete) -> Result<()> {
+        for (aside, _) in &obsolete.asides {
+            aside::remove(&self.connection, aside).await?;
+        }
         if !self.token.has_ledger() {
             return Ok(());
         }

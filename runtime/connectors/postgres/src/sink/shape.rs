@@ -288,7 +288,7 @@ fn left_behind(extra: &Attribute) -> String {
 }
 
 /// The sink's columns that take values and that the source lacks.
-fn extras<'a>(def: &'a TableDef, sink: &'a Relation) -> impl Iterator<Item = &'a Attribute> {
+pub fn extras<'a>(def: &'a TableDef, sink: &'a Relation) -> impl Iterator<Item = &'a Attribute> {
     let is_twin = |attribute: &Attribute| {
         def.columns
             .iter()

@@ -63,26 +63,59 @@ pub async fn attempt(connection: &Connection, statement: &str) -> Result<bool> {
     Ok(false)
 }
 
-/// Removes every row, and sets off none of the table's triggers, rules or foreign keys.
-pub async fn empty(connection: &Connection, sink: &Relation) -> Result<()> {
+/// Runs statements that set off none of the table's triggers, rules or foreign keys.
+pub async fn run_as_replica(
+    connection: &Connection,
+    sink: &Relation,
+    statements: &[String],
+) -> Result<()> {
+    let as_replica = begin_as_replica(connection, sink).await?;
+    for statement in statements {
+        let outcome = connection.client.batch_execute(statement).await;
+        let about = format!("writing {}", sink.name);
+        outcome.map_err(|error| connection.server.fault_in_rows(&error).about(about))?;
+    }
+    end_as_replica(connection, as_replica).await
+}
+
+/// Only for a while, since a replica's DDL sets off no event triggers. Returns whether it had to.
+async fn begin_as_replica(connection: &Connection, sink: &Relation) -> Result<bool> {
     let names = std::slice::from_ref(&sink.name);
     let reacting = fidelity::reacting(connection, names, Reactions::WithForeignKeys).await?;
-    // Only for this, since a replica's DDL sets off no event triggers.
-    let as_replica = !reacting.is_empty();
-    if as_replica {
+    if !reacting.is_empty() {
         connection
             .run("SET LOCAL session_replication_role = replica")
             .await?;
     }
-    // A table that foreign keys refer to cannot be truncated.
-    let table = sink.rows_sql();
-    if !attempt(connection, &format!("TRUNCATE {table}")).await? {
-        connection.run(&format!("DELETE FROM {table}")).await?;
-    }
+    Ok(!reacting.is_empty())
+}
+
+async fn end_as_replica(connection: &Connection, as_replica: bool) -> Result<()> {
     if as_replica {
         connection
             .run("SET LOCAL session_replication_role TO DEFAULT")
             .await?;
     }
     Ok(())
+}
+
+/// A reader with an older snapshot still sees the rows.
+pub async fn delete_all(connection: &Connection, sink: &Relation) -> Result<()> {
+    run_as_replica(
+        connection,
+        sink,
+        &[format!("DELETE FROM {}", sink.rows_sql())],
+    )
+    .await
+}
+
+/// Removes every row, and sets off nothing.
+pub async fn empty(connection: &Connection, sink: &Relation) -> Result<()> {
+    let as_replica = begin_as_replica(connection, sink).await?;
+    // A table that foreign keys refer to cannot be truncated.
+    let table = sink.rows_sql();
+    if !attempt(connection, &format!("TRUNCATE {table}")).await? {
+        connection.run(&format!("DELETE FROM {table}")).await?;
+    }
+    end_as_replica(connection, as_replica).await
 }

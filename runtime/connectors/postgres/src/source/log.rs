@@ -23,10 +23,9 @@ use super::{
     history::Trail,
     interpreter::{Interpreter, Step},
     pgoutput::{self, Kind},
-    replication::Replication,
     watcher::{Answer, CatalogPoll, Request, Watcher},
 };
-use crate::position;
+use crate::{position, replication::Replication};
 
 /// How much of a transaction is searched for a changed table before it begins.
 const READ_AHEAD_BYTES: usize = 1 << 20;

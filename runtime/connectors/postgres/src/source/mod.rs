@@ -15,7 +15,7 @@ mod preconditions;
 mod publication;
 mod reading;
 mod register;
-mod replication;
+
 mod rows;
 mod slot;
 mod watcher;

@@ -7,11 +7,12 @@ use std::{sync::Arc, time::Duration};
 
 use tailrace_core::fault::{Fault, Reason, Result};
 
-use super::{publication::Publication, replication::Replication};
+use super::publication::Publication;
 use crate::{
     catalog,
     connection::{Connection, Server, cell},
     position,
+    replication::Replication,
 };
 
 const RELEASED_WITHIN: Duration = Duration::from_secs(10);

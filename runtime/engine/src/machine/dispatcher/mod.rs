@@ -17,7 +17,7 @@ mod stages;
 mod stages_tests;
 mod stand;
 
-use std::{ops::RangeInclusive, sync::Arc};
+use std::{collections::BTreeSet, ops::RangeInclusive, sync::Arc};
 
 use tailrace_core::{
     change::Change,
@@ -25,6 +25,7 @@ use tailrace_core::{
     fault::Result,
     position::{Intervals, Position},
     sink::{Branch, Progress},
+    table::TableName,
     target::Target,
 };
 use tokio::time::Instant;
@@ -126,6 +127,20 @@ impl Dispatcher {
                 }
             },
         );
+    }
+
+    /// Whether the transaction under way is too large to wait for its end, in an ordered batch.
+    pub fn sends_in_parts(&self) -> bool {
+        matches!(&self.lanes, Lanes::Ordered(batches) if batches.sends_in_parts())
+    }
+
+    /// These tables are to stand before the transaction under way. Only ordered batches promise that.
+    pub fn withdraw(&mut self, sources: &BTreeSet<TableName>) {
+        if let Lanes::Ordered(batches) = &mut self.lanes
+            && !sources.is_empty()
+        {
+            self.changes -= batches.withdraw(sources);
+        }
     }
 
     /// All that was dealt so far ends between two transactions.

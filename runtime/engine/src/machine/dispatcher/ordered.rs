@@ -14,12 +14,17 @@
 //! fault a row's, and the epoch's end. The next batches go *alone* like that too, and more of them
 //! the more often it happens. So does a transaction too large for a batch, in parts.
 
-use std::{collections::VecDeque, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeSet, VecDeque},
+    sync::Arc,
+    time::Duration,
+};
 
 use tailrace_core::{
     change::Change,
     fault::Result,
     sink::{Progress, Sequel},
+    table::TableName,
     target::Target,
 };
 use tokio::time::Instant;
@@ -152,6 +157,33 @@ impl OrderedBatches {
         open.has_paused_rows |= time_ms.is_none();
         open.bytes += change.size_bytes();
         open.changes.push((target.clone(), change));
+    }
+
+    pub fn sends_in_parts(&self) -> bool {
+        match self.open.boundary {
+            Some(boundary) => self.open.bytes - boundary.bytes >= self.limits.merge_bytes(),
+            None => {
+                self.large_transaction().is_some() || self.open.bytes >= self.limits.merge_bytes()
+            }
+        }
+    }
+
+    /// Takes back what the transaction under way has done to these tables, as far as that is unsent.
+    /// Returns how many changes that was.
+    pub fn withdraw(&mut self, sources: &BTreeSet<TableName>) -> u64 {
+        let open = &mut self.open;
+        let first = open.boundary.map_or(0, |boundary| boundary.changes);
+        let is_withdrawn =
+            |(target, _): &mut (Arc<Target>, Change)| sources.contains(&target.source);
+        let mut count = 0;
+        for (_, change) in open.changes.extract_if(first.., is_withdrawn) {
+            open.bytes -= change.size_bytes();
+            count += 1;
+        }
+        if open.changes.is_empty() {
+            open.oldest_ms = None;
+        }
+        count
     }
 
     pub fn end_transaction(&mut self) {

@@ -63,6 +63,7 @@ fn target(table: usize) -> Arc<Target> {
         },
         keys: Vec::new(),
         may_be_overtaken: true,
+        caseless: Vec::new(),
     };
     Arc::new(Target {
         seed: 0,

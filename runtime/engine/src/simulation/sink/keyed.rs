@@ -43,6 +43,7 @@ impl State {
     pub(super) fn put_versions(&mut self, token: &FencingToken, changes: Changes, first: u64) {
         for ((target, change), version) in changes.into_iter().zip(first..) {
             self.add_to_digest(token, &change);
+            self.sink.readers.note_write(&target, &change);
             let versions = &mut self.sink.store.versions;
             // Only a restore loses a table, and the job then learns of that from the mark.
             let Some(table) = self.sink.tables.get_mut(&target.name) else {
@@ -92,6 +93,26 @@ impl State {
             (DdlAction::Prepare { target, .. }, _) => {
                 tables.insert(name.clone(), Table::empty(Shape::of(&target.def)));
             }
+            (DdlAction::SetAside(aside), _) => {
+                let table = tables.entry(name.clone()).or_default();
+                if aside.rows == ExistingRows::Fail && !table.rows.is_empty() {
+                    return Err(Fault::occupied(&name));
+                }
+                table.widen(table.shape.width.max(aside.target.def.columns.len()));
+                self.sink
+                    .asides
+                    .insert(aside.name.clone(), Table::default());
+                return Ok(DdlOutcome::Applied(Vec::new()));
+            }
+            (DdlAction::Replace(asides), Some(table)) => {
+                let floor = first_version(asides[0].era.next());
+                let versions = &mut self.sink.store.versions;
+                let is_new = |key| versions.keys.get(&(name.clone(), key)) >= Some(&floor);
+                table.rows.retain(|row| is_new(row[KEY]));
+                table.widen(asides[0].target.def.columns.len());
+                versions.floors.insert(name, floor);
+                return Ok(DdlOutcome::Applied(Vec::new()));
+            }
             (DdlAction::Drop(_), _) => {
                 tables.remove(&name);
             }
@@ -125,6 +146,7 @@ impl State {
         store.versions = versions;
         store.mark = Some(mark);
         store.restores += 1;
+        self.sink.readers.forget_all();
         self.scenario.has_missed_ddl = true;
         true
     }

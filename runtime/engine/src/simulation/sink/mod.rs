@@ -6,7 +6,9 @@
 mod events;
 mod keyed;
 mod ordered;
+mod readers;
 mod relational;
+mod scanner;
 mod session;
 
 use std::{
@@ -25,6 +27,7 @@ use tailrace_core::{
         Branch, Committer, FencingToken, Form, LaneRecord, Ledger, Owns, Registration, Sink,
         SinkInfo, Writer,
     },
+    snapshot::SnapshotReader,
     table::TableName,
     target::Target,
 };
@@ -45,12 +48,15 @@ type Changes = Vec<(Arc<Target>, Change)>;
 pub struct SinkState {
     /// For a sink of events: what a consumer makes of them.
     pub tables: Tables,
+    /// For a store of keys, they have no rows.
+    pub asides: Tables,
     pub rejection: Option<Rejection>,
     /// Of all that has landed.
     pub digest: u64,
     jobs: BTreeMap<String, JobRecords>,
     store: keyed::Store,
     batches: ordered::Batches,
+    readers: readers::Readers,
     /// For a sink of events: the DDL that has announced a snapshot of each table, or the table.
     announcements: BTreeMap<TableName, BTreeSet<(String, u64)>>,
 }
@@ -134,6 +140,7 @@ impl State {
             let is_fenced = token.epoch < self.sink.job(token).fenced;
             self.require(!is_fenced, "a write after fencing", &target.name);
             self.add_to_digest(token, &change);
+            self.sink.readers.note_write(&target, &change);
             if self.scenario.sink.takes_events() {
                 self.consume_event(token, &target, &change);
             } else {
@@ -175,6 +182,7 @@ impl State {
         self.sink.require_current(token)?;
         if token.delivery != Delivery::ExactlyOnce {
             self.sink.batches.withdraw_progress();
+            self.sink.readers.promise_no_order();
         }
         Ok(())
     }
@@ -214,6 +222,7 @@ impl State {
         if self.fault_odds > 0 && self.dice.one_in(20) {
             return Err(lock_wait());
         }
+        self.require_readers_spared(&ddl);
         match self.scenario.sink {
             SinkKind::Tables => {
                 let outcome = self.alter_tables(token, ddl);
@@ -298,6 +307,29 @@ impl Sink for SimulatedSink {
 
     async fn review(&self, _: &[Target], _: Policy, _: Owns<'_>) -> Result<Vec<Finding>> {
         Ok(Vec::new())
+    }
+
+    async fn comparable(&self, target: &Target) -> Result<Vec<usize>> {
+        Ok((0..target.def.columns.len()).collect())
+    }
+
+    async fn reader(&self) -> Result<Box<dyn SnapshotReader>> {
+        Ok(Box::new(scanner::Scanner(self.node.clone())))
+    }
+
+    async fn occupied(&self, tables: &[TableName]) -> Result<Vec<TableName>> {
+        let mut tables = tables.to_vec();
+        let look = move |state: &mut State| {
+            tables.retain(|name| {
+                state
+                    .sink
+                    .tables
+                    .get(name)
+                    .is_some_and(|table| !table.rows.is_empty())
+            });
+            Ok(tables)
+        };
+        self.node.call(look).await
     }
 
     /// Its three steps are requests of their own, as with a real server.

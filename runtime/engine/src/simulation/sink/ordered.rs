@@ -13,7 +13,7 @@ use tailrace_core::{
 use super::Changes;
 use crate::simulation::{
     scenario::{Scenario, Transform},
-    tables::{CHILD, KEY, Numbers, VALUE, name, unpack},
+    tables::{KEY, Numbers, VALUE, name, unpack},
     world::State,
 };
 
@@ -48,7 +48,7 @@ impl State {
     /// Writes the changes where only their own transaction sees them, after its earlier ones. So
     /// each must find its row as it expects, with no help from batches that have yet to commit.
     pub(super) fn try_staged(&mut self, earlier: &Changes, changes: &Changes) -> Result<()> {
-        let committed = self.sink.tables.clone();
+        let committed = (self.sink.tables.clone(), self.sink.asides.clone());
         for (target, change) in earlier {
             self.apply_change(target, change);
         }
@@ -68,7 +68,7 @@ impl State {
             }
             self.apply_change(target, change);
         }
-        self.sink.tables = committed;
+        (self.sink.tables, self.sink.asides) = committed;
         outcome
     }
 
@@ -118,31 +118,48 @@ impl State {
         let goes_back = earlier
             .is_some_and(|earlier| earlier.job == shown.job && earlier.position > shown.position);
         self.require(!goes_back, "an earlier state after a later one", &name("*"));
+        // A new job may write again what the old one did.
+        if self
+            .sink
+            .batches
+            .progress
+            .as_ref()
+            .is_some_and(|earlier| earlier.job != shown.job)
+        {
+            self.sink.readers.promise_no_order();
+        }
         self.sink.batches.progress = Some(shown);
     }
 
     /// Every table that `progress` does not name must equal the source's at its position.
     pub fn require_state_of_source(&mut self) {
+        self.require_past_states();
         let Some(shown) = &self.sink.batches.progress else {
             return;
         };
         let mut torn = None;
         for (name, table) in self.source.after(shown.position).iter() {
-            let may_be_excluded = *name.table == *CHILD && self.scenario.has_excluded_child;
+            let may_be_excluded = self.scenario.once_excluded.contains(&*name.table);
             if shown.behind.contains(&name.to_string()) || may_be_excluded {
                 continue;
             }
-            let mut found = self.sink.tables.get(name).map(|table| table.rows.clone());
-            found.iter_mut().for_each(|rows| rows.sort());
+            let sound = |rows| self.sink.readers.sound(name, rows);
+            let found = self
+                .sink
+                .tables
+                .get(name)
+                .map(|table| sound(table.rows.clone()));
             // The job may have yet to take up the last edit.
             let is_expected = Transform::ALL.into_iter().any(|transform| {
                 let scenario = Scenario {
                     transform,
                     ..self.scenario.clone()
                 };
-                found == Some(scenario.expected_rows(&name.table, table))
+                found == Some(sound(scenario.expected_rows(&name.table, table)))
             });
-            if !is_expected {
+            if is_expected {
+                self.sink.readers.note_streaming(name);
+            } else {
                 torn = Some(name.clone());
             }
         }

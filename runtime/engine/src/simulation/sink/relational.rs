@@ -33,7 +33,13 @@ impl State {
                 .chain(&after)
                 .all(|row| row.len() == table.shape.width)
         };
-        let Some(table) = self.sink.tables.get_mut(&target.name).filter(fits) else {
+        let is_spoilt = |row| self.sink.readers.is_spoilt(&target.name, row);
+        let is_spoilt = before.iter().chain(&after).any(is_spoilt);
+        let table = match &target.aside {
+            Some(aside) => self.sink.asides.get_mut(aside),
+            None => self.sink.tables.get_mut(&target.name),
+        };
+        let Some(table) = table.filter(fits) else {
             return self.require(false, "a row before or after its schema", &target.name);
         };
         if change.is_truncation() {
@@ -63,7 +69,7 @@ impl State {
         let is_in_order = replaced == before && !has_displaced;
         let may_repeat = change.may_exist && shape.has_key;
         self.require(
-            is_in_order || may_repeat,
+            is_in_order || may_repeat || is_spoilt,
             "a change lost, repeated or out of order",
             &target.name,
         );
@@ -149,6 +155,26 @@ impl State {
                     .ok_or_else(missing)?
                     .widen(target.def.columns.len());
             }
+            DdlAction::SetAside(aside) => {
+                let table = sink.get(&aside.target.name);
+                if aside.rows == ExistingRows::Fail
+                    && table.is_some_and(|table| !table.rows.is_empty())
+                {
+                    return Err(Fault::occupied(&aside.target.name));
+                }
+                let empty = Table::empty(Shape::of(&aside.target.def));
+                self.sink.asides.insert(aside.name.clone(), empty);
+            }
+            DdlAction::Replace(asides) => {
+                for aside in asides {
+                    let loaded = self
+                        .sink
+                        .asides
+                        .get(&aside.name)
+                        .expect("an aside outlasts its use");
+                    sink.insert(aside.target.name.clone(), loaded.clone());
+                }
+            }
             DdlAction::Rename(moves) => return self.rename_tables(token, &ddl, moves),
             DdlAction::Truncate(name) => sink.get_mut(name).ok_or_else(missing)?.rows.clear(),
             DdlAction::Drop(name) => {
@@ -189,6 +215,7 @@ impl State {
             .filter_map(|(from, to)| Some((to.clone(), sink.remove(from)?)))
             .collect();
         sink.extend(moved);
+        self.sink.readers.note_renames(moves);
         if has_witness(token, ddl) {
             self.sink.job(token).renamed.push(ddl.id.clone());
         }

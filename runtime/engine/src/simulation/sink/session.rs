@@ -284,11 +284,14 @@ impl Committer for Session {
     }
 
     async fn forget(&mut self, obsolete: &Obsolete) -> Result<()> {
-        if !self.token.has_ledger() {
-            return Ok(());
-        }
         let obsolete = obsolete.clone();
         self.call(move |state, token| {
+            for (aside, _) in &obsolete.asides {
+                state.sink.asides.remove(aside);
+            }
+            if !token.has_ledger() {
+                return;
+            }
             let job = state.sink.job(token);
             if obsolete.earlier_lanes {
                 job.ledger

@@ -78,6 +78,10 @@ impl SourceState {
         self.states.last().unwrap()
     }
 
+    pub fn all_states(&self) -> impl DoubleEndedIterator<Item = &Tables> {
+        self.states.iter().map(|tables| &**tables)
+    }
+
     pub fn after(&self, transactions: usize) -> &Tables {
         &self.states[transactions]
     }
@@ -104,6 +108,7 @@ impl SourceState {
                 ),
                 SchemaChange::Alter { name, .. }
                 | SchemaChange::Drop(name)
+                | SchemaChange::Unsure(name)
                 | SchemaChange::Unrepeatable(name) => (vec![name], FirstChange::Redefined),
                 other => panic!("the workload has no {other:?}"),
             };
@@ -270,6 +275,7 @@ fn decode(
         Logged::Row(table, change) => match definitions.definition(&table) {
             Some(known) => {
                 let is_current = *known == state.source.states[done][&table].shape.def(&table);
+
                 state.require(
                     is_current,
                     "a row met a definition from another time",
@@ -288,6 +294,7 @@ fn decode(
         Logged::Ddl(
             SchemaChange::Alter { name, .. }
             | SchemaChange::Truncate(name)
+            | SchemaChange::Unsure(name)
             | SchemaChange::Unrepeatable(name),
         ) if !definitions.captures(&name) => None,
         Logged::Ddl(SchemaChange::Alter { name, .. })
@@ -361,7 +368,12 @@ impl SnapshotReader for Scanner {
     async fn begin_consistent(&mut self, _: &[Arc<Target>]) -> Result<Position> {
         let (length, tables) = self
             .node
-            .call(|state| Ok((state.source.log.len(), state.source.catch_up())))
+            .call(|state| {
+                // With no lock, the last transactions of the log may not show yet.
+                let visible = state.source.visible;
+                state.source.catch_up();
+                Ok((visible, state.source.states[visible].clone()))
+            })
             .await?;
         self.consistent = Some(tables);
         Ok(position(length))

@@ -54,7 +54,7 @@ pub fn first_tables(sink: SinkKind) -> Tables {
         (
             CHILD,
             Shape {
-                cascades: has_constraints,
+                cascades: !sink.takes_events(),
                 ..keyed
             },
         ),
@@ -261,7 +261,13 @@ impl State {
                 for row in &mut table.rows {
                     row[WRITE] = -row[WRITE];
                 }
-                Some(SchemaChange::Unrepeatable(name))
+                if self.scenario.sink.takes_events() || self.dice.one_in(2) {
+                    return Some(SchemaChange::Unrepeatable(name));
+                }
+                if *name.table != *PARENT {
+                    table.rows.pop();
+                }
+                Some(SchemaChange::Unsure(name))
             }
             4 if *name.table != *PARENT => {
                 table.rows.clear();

@@ -39,6 +39,7 @@ const HEADER_BYTES: usize = 5;
 const AUTHENTICATION: u8 = b'R';
 const COPY_BOTH_RESPONSE: u8 = b'W';
 const COPY_DATA: u8 = b'd';
+const DATA_ROW: u8 = b'D';
 const ERROR_RESPONSE: u8 = b'E';
 const NOTICE_RESPONSE: u8 = b'N';
 const PARAMETER_STATUS: u8 = b'S';
@@ -76,6 +77,24 @@ impl Replication {
     pub async fn run(&mut self, command: &str) -> Result<()> {
         self.send(|out| frontend::query(command, out)).await?;
         self.skip_until(READY_FOR_QUERY).await
+    }
+
+    /// Runs a command that gives one row, and returns its values. NULL is empty.
+    pub async fn row(&mut self, command: &str) -> Result<Vec<String>> {
+        self.send(|out| frontend::query(command, out)).await?;
+        let mut values = Vec::new();
+        loop {
+            let (tag, mut body) = self.receive().await?;
+            if tag == READY_FOR_QUERY {
+                return Ok(values);
+            }
+            if tag == DATA_ROW && body.try_get_u16().is_ok() {
+                while let Ok(length) = body.try_get_i32() {
+                    let length = usize::try_from(length).unwrap_or(0).min(body.len());
+                    values.push(String::from_utf8_lossy(&body.split_to(length)).into_owned());
+                }
+            }
+        }
     }
 
     /// Runs a command that begins the stream.
