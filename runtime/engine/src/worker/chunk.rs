@@ -152,6 +152,11 @@ impl ChunkRunner {
             unswept,
             odd_columns,
         };
+        if let Writes::AllOrDifferences(compared) = &chunk.writes {
+            for original in originals.iter().filter(|own| compared.contains(&own.source)) {
+                differences::require_same_keys(&*session.source, original).await?;
+            }
+        }
         let record = ChunkRecord {
             snapshot: chunk.step,
             chunk: chunk.id,

@@ -7,11 +7,11 @@
 //! with no pair are read again and written. Deletes come first, since the sink may take a new key for
 //! an old one with other bytes.
 
-use std::sync::Arc;
+use std::{slice, sync::Arc};
 
 use tailrace_core::{
     change::Change,
-    fault::{Reason, Result},
+    fault::{Fault, Reason, Remedy, Result}, source::Source, target::Target,
     row::Row,
     snapshot::{KeyRange, SnapshotReader},
 };
@@ -67,6 +67,22 @@ pub async fn write(feed: &mut Feed<'_>, outlet: &mut Outlet<'_>, table: Destinat
         comparison.run(feed, outlet).await?;
     }
     Ok(())
+}
+
+/// The rows were read ahead of the log. If DDL has meanwhile taken a unique key from the table, some
+/// may have displaced each other in the sink, where readers would see that. The log will bring that
+/// DDL, and with it a new snapshot.
+pub async fn require_same_keys(source: &dyn Source, table: &Target) -> Result<()> {
+    let mut described = source.describe(slice::from_ref(&table.source), None).await?;
+    let now = described.pop().transpose()?.flatten();
+    let indexes = now.iter().flat_map(|now| &now.def.indexes);
+    let keys_now: Vec<_> = indexes.filter(|index| index.is_unique()).map(|index| &index.parts).collect();
+    let mut keys = table.def.indexes.iter().filter(|index| index.is_unique());
+    if keys.all(|key| keys_now.contains(&&key.parts)) {
+        return Ok(());
+    }
+    let message = "it lost a unique key during its repair; if this lasts, add a `recopy` operation";
+    Err(Fault::new(Remedy::Rejected, Reason::SourceError, message))
 }
 
 /// Of one range.
