@@ -87,6 +87,7 @@ pub enum Reason {
     // Commands.
     ChecksFailed,
     KubectlFailed,
+    OperationFailed,
     NotEqual,
     NotImportable,
 

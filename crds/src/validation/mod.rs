@@ -14,9 +14,10 @@ use serde_json::Value;
 
 pub use self::size::{MAX_RULES, MAX_TEMPLATE_DEPTH, MAX_TEMPLATE_VALUES};
 use self::{
-    field::{check_duration, check_patterns, check_secret, is_object_name, require},
+    field::{check_duration, check_patterns, check_secret, require},
     server::check_server,
 };
+pub use self::field::is_object_name;
 use crate::{
     budget::Budget,
     invalid::Invalid,

@@ -4,11 +4,15 @@ use std::collections::BTreeMap;
 
 use tailrace_core::fault::{Fault, Reason, Remedy, Result};
 use tailrace_crds::message::printable;
-use tailrace_engine::check;
+use tailrace_engine::check::{self, Checked};
+use tailrace_transform::Recipe;
 
 use super::{
+    cluster::ClusterJob,
     files::{Files, bad_input},
     output::print,
+    question::{Progress, Question},
+    subject::{Place, Subject},
 };
 use crate::local::Local;
 
@@ -16,7 +20,14 @@ use crate::local::Local;
 #[derive(clap::Args)]
 pub struct Options {
     #[command(flatten)]
-    files: Files,
+    scope: Scope,
+    #[command(flatten)]
+    subject: Subject,
+}
+
+/// What to check.
+#[derive(clap::Args)]
+struct Scope {
     /// Only validate the manifests. Needs no server and no Secret.
     #[arg(long)]
     offline: bool,
@@ -26,7 +37,40 @@ pub struct Options {
 }
 
 pub async fn run(options: Options) -> Result<()> {
-    let manifests = options.files.load()?;
+    let faults = match options.subject.locate()? {
+        Place::Here(files) => check_files(&files, &options.scope).await?,
+        Place::Cluster(job) => check_in_cluster(job, &options.scope).await?,
+    };
+    if faults.is_empty() {
+        return Ok(());
+    }
+    let remedy = if faults.iter().all(|fault| fault.remedy == Remedy::Edit) {
+        Remedy::Edit
+    } else {
+        Remedy::Intervene
+    };
+    let message = format!("{} check(s) failed", faults.len());
+    Err(Fault::new(remedy, Reason::ChecksFailed, message))
+}
+
+/// Returns the faults of the checks that failed.
+async fn check_in_cluster(job: ClusterJob, scope: &Scope) -> Result<Vec<Fault>> {
+    let found = job.get().await?;
+    found.resource.validate(true)?;
+    Recipe::check(&found.resource.spec.transforms, &mut Default::default())?;
+    print(format_args!("the CdcJob {} is valid", found.title()));
+    if scope.offline {
+        return Ok(Vec::new());
+    }
+    let place = Place::Cluster(job);
+    let checked = place.ask(Question::Check, Progress::default()).await?;
+    show(&checked);
+    Ok(failures(checked))
+}
+
+/// The same, for each job in the files.
+async fn check_files(files: &Files, scope: &Scope) -> Result<Vec<Fault>> {
+    let manifests = files.load()?;
     let mut faults = Vec::new();
     let mut names_by_place = BTreeMap::new();
     for (file, job) in &manifests.jobs {
@@ -45,35 +89,27 @@ pub async fn run(options: Options) -> Result<()> {
         }
         match job.check_rules(true) {
             Ok(()) => print(format_args!("{file}: the CdcJob {name} is valid")),
-            Err(invalid) if options.cluster => return Err(Fault::from(invalid).about(file)),
+            Err(invalid) if scope.cluster => return Err(Fault::from(invalid).about(file)),
             Err(invalid) => print(format_args!(
                 "{file}: the CdcJob {name} is valid, for `tailrace run` only ({invalid})"
             )),
         }
-        if !options.offline {
+        if !scope.offline {
             local.require_secrets()?;
             let checked = check::run(&local.open()?).await;
             show(&checked);
-            for finding in checked.findings {
-                if let Err(fault) = finding.outcome {
-                    faults.push(fault);
-                }
-            }
+faults.extend(failures(checked));
         }
     }
-    if faults.is_empty() {
-        return Ok(());
-    }
-    let remedy = if faults.iter().all(|fault| fault.remedy == Remedy::Edit) {
-        Remedy::Edit
-    } else {
-        Remedy::Intervene
-    };
-    let message = format!("{} check(s) failed", faults.len());
-    Err(Fault::new(remedy, Reason::ChecksFailed, message))
+    Ok(faults)
 }
 
-fn show(checked: &check::Checked) {
+fn failures(checked: Checked) -> Vec<Fault> {
+    let findings = checked.findings.into_iter();
+    findings.filter_map(|finding| finding.outcome.err()).collect()
+}
+
+pub fn show(checked: &Checked) {
     for finding in &checked.findings {
         let what = &finding.what;
         match (&finding.outcome, &finding.advice) {

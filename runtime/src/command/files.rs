@@ -3,11 +3,11 @@
 use std::{
     io::Read,
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::Arc, time::Duration,
 };
 
 use tailrace_core::fault::{Fault, Reason, Result};
-use tailrace_crds::{budget::Budget, document::MAX_FILE_BYTES, manifest::Manifests};
+use tailrace_crds::{GoDuration,budget::Budget, document::MAX_FILE_BYTES, manifest::Manifests};
 use tailrace_engine::job::Job;
 use tailrace_transform::Recipe;
 
@@ -23,6 +23,11 @@ pub struct Files {
 
 pub fn bad_input(message: impl Into<String>) -> Fault {
     Fault::edit(Reason::InvalidSpec, message)
+}
+
+/// Reads a flag's value.
+pub fn duration(text: &str) -> Result<Duration, &'static str> {
+    GoDuration::from(text).get().ok_or("must be a duration such as 30s")
 }
 
 /// `-` is standard input. It stops one byte past the limit, where the file's reader refuses it, so

@@ -1,6 +1,13 @@
 //! The command line.
 
+mod answer;
 mod check;
+mod cleanup;
+mod cluster;
+mod operation;
+mod question;
+mod rejected;
+mod subject;
 mod display;
 mod files;
 mod import;
@@ -18,12 +25,10 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 use tailrace_core::fault::{Remedy, Result};
 use tailrace_crds::message::printable;
-use tailrace_engine::cleanup::{self, Extent};
 
 use self::{
     display::{Display, LogFormat},
     files::Files,
-    output::print,
     shutdown::{EXIT_BAD_INPUT, EXIT_FAILED, run_to_end, stop_on_signal},
 };
 
@@ -55,23 +60,24 @@ enum Command {
     Verify(verify::Options),
     /// Show what a job is doing, in a cluster or here.
     Status(status::Options),
+    /// Show the key of each row that the sink rejects, and the sink's reason.
+    Rejected(rejected::Options),
+    #[command(flatten)]
+    Operation(operation::Verb),
     /// Print a CdcJob and its Secret for a job of Debezium, SeaTunnel, Flink CDC, Flink SQL or
     /// TiCDC.
     Import(import::Options),
     /// Remove a stopped job's checkpoints, its ledger and its replication slot. The sink's tables
     /// stay.
-    Cleanup {
-        #[command(flatten)]
-        files: Files,
-        /// Also remove its savepoints, skipped rows and results of verifying.
-        #[arg(long)]
-        all: bool,
-        /// Remove its ledger even if that goes with no checkpoint here.
-        #[arg(long)]
-        force: bool,
-    },
+    Cleanup(cleanup::Options),
     /// Be one of a job's pods. The operator runs this.
     Worker(pod::Options),
+    /// In a pod, answer a command that was given the job's name.
+    #[command(hide = true)]
+    Answer,
+    /// Keep a temporary pod running for `answer`.
+    #[command(hide = true)]
+    Idle,
 }
 
 /// Runs the `tailrace` program with the process's own arguments.
@@ -81,7 +87,7 @@ pub fn main() -> ExitCode {
         log_format,
     } = Arguments::parse();
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
-    let shows_progress = matches!(command, Command::Run(_));
+    let shows_progress = matches!(command, Command::Run(_) | Command::Verify(_) | Command::Operation(_));
     let display = Display::install(shows_progress, log_format);
     let outcome = run_to_end(dispatch(command, &display));
     display.clear();
@@ -103,20 +109,13 @@ async fn dispatch(command: Command, display: &Display) -> Result<()> {
         Command::Run(files) => run::run(&files, stop_on_signal()?, display).await,
         Command::Worker(options) => pod::run(options, stop_on_signal()?).await,
         Command::Check(options) => check::run(options).await,
-        Command::Verify(options) => verify::run(options).await,
+        Command::Verify(options) => verify::run(options, display).await,
         Command::Status(options) => status::run(options).await,
         Command::Import(options) => import::run(options),
-        Command::Cleanup { files, all, force } => clean_up(&files, Extent { all, force }).await,
+        Command::Rejected(options) => rejected::run(options).await,
+        Command::Operation(verb) => operation::run(verb, display).await,
+        Command::Cleanup(options) => cleanup::run(options).await,
+        Command::Answer => answer::run().await,
+        Command::Idle => answer::idle(stop_on_signal()?).await,
     }
-}
-
-async fn clean_up(files: &Files, extent: Extent) -> Result<()> {
-    let done = cleanup::erase(&files.job()?, None, extent).await?;
-    if done.is_empty() {
-        print("there was nothing to remove");
-    }
-    for line in done {
-        print(line);
-    }
-    Ok(())
 }

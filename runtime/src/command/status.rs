@@ -1,15 +1,15 @@
-//! `tailrace status`. A cluster is asked through kubectl, so every way of logging in to one works.
+//! `tailrace status`.
 
-use std::{io::IsTerminal, path::PathBuf, time::Duration};
+use std::{io::IsTerminal, time::Duration};
 
 use indicatif::{HumanBytes, HumanCount, HumanDuration};
-use tailrace_core::fault::{Fault, Reason, Result};
+use tailrace_core::fault::{Fault, Result};
 use tailrace_crds::status::{CdcJobStatus, CopyProgress, Progress};
 use tailrace_engine::job::Job;
 
 use super::{
-    files::{Files, bad_input},
     output::{Output, print},
+    subject::{Place, Subject},
     table,
 };
 
@@ -19,15 +19,15 @@ const WATCH_EVERY: Duration = Duration::from_secs(2);
 /// The arguments of `tailrace status`.
 #[derive(clap::Args)]
 pub struct Options {
-    /// The name of a CdcJob in the cluster; or the files of a job, to read its last checkpoint.
-    #[arg(required = true, value_name = "NAME|FILE")]
-    job: Vec<PathBuf>,
-    #[arg(short, long)]
-    namespace: Option<String>,
-    #[arg(long)]
-    context: Option<String>,
-    #[arg(long)]
-    kubeconfig: Option<String>,
+    #[command(flatten)]
+    view: View,
+    #[command(flatten)]
+    subject: Subject,
+}
+
+/// How to show the status.
+#[derive(clap::Args)]
+struct View {
     /// Show it again whenever it changes.
     #[arg(short, long)]
     watch: bool,
@@ -42,49 +42,29 @@ struct Found {
 }
 
 pub async fn run(options: Options) -> Result<()> {
-    let local = if options.names_files() {
-        let files = Files {
-            files: options.job.clone(),
-        };
-        Some(files.job()?)
-    } else {
-        None
-    };
-    let local = local.as_ref();
-    let mut shown = options.render(&find(local, &options).await?)?;
-    options.show(&shown);
-    if !options.watch {
+    let (view, place) = (options.view, options.subject.open()?);
+    let mut shown = view.render(&find(&place).await?)?;
+    view.show(&shown);
+    if !view.watch {
         return Ok(());
     }
     loop {
         tokio::time::sleep(WATCH_EVERY).await;
-        let text = match find(local, &options).await {
-            Ok(found) => options.render(&found)?,
+        let text = match find(&place).await {
+            Ok(found) => view.render(&found)?,
             Err(fault) => {
                 tracing::warn!("{fault}");
                 continue;
             }
         };
         if text != shown {
-            options.show(&text);
+            view.show(&text);
             shown = text;
         }
     }
 }
 
-impl Options {
-    fn names_files(&self) -> bool {
-        let has_ending = |path: &PathBuf| {
-            path.extension()
-                .is_some_and(|ending| ["yaml", "yml", "json"].iter().any(|known| ending == *known))
-        };
-        self.job.len() > 1
-            || self
-                .job
-                .iter()
-                .any(|path| path.is_file() || has_ending(path) || path.as_os_str() == "-")
-    }
-
+impl View {
     fn render(&self, found: &Found) -> Result<String> {
         let json = match self.output {
             Output::Text => return Ok(describe(&found.title, &found.status)),
@@ -103,10 +83,16 @@ impl Options {
     }
 }
 
-async fn find(local: Option<&Job>, options: &Options) -> Result<Found> {
-    match local {
-        Some(job) => at_last_checkpoint(job).await,
-        None => in_cluster(options).await,
+async fn find(place: &Place<Job>) -> Result<Found> {
+    match place {
+        Place::Here(job) => at_last_checkpoint(job).await,
+        Place::Cluster(job) => {
+            let found = job.get().await?;
+            Ok(Found {
+                title: found.title(),
+                status: found.status,
+            })
+        }
     }
 }
 
@@ -129,60 +115,6 @@ async fn at_last_checkpoint(job: &Job) -> Result<Found> {
     };
     let title = format!("{} ({note})", job.id);
     Ok(Found { title, status })
-}
-
-async fn in_cluster(options: &Options) -> Result<Found> {
-    let json = kubectl_get(options).await?;
-    let unreadable = |error: serde_json::Error| {
-        kubectl_failed(format!(
-            "cannot read the job's status: {error}; upgrade Tailrace"
-        ))
-    };
-    let mut job: serde_json::Value = serde_json::from_slice(&json).map_err(unreadable)?;
-    let status: Option<CdcJobStatus> =
-        serde_json::from_value(job["status"].take()).map_err(unreadable)?;
-    let namespace = job["metadata"]["namespace"].as_str().unwrap_or_default();
-    let name = job["metadata"]["name"].as_str().unwrap_or_default();
-    Ok(Found {
-        title: format!("{namespace}/{name}"),
-        status: status.unwrap_or_default(),
-    })
-}
-
-/// The CdcJob, in JSON.
-async fn kubectl_get(options: &Options) -> Result<Vec<u8>> {
-    let name = options.job[0]
-        .file_name()
-        .ok_or_else(|| bad_input("give the name of a CdcJob, or its files"))?;
-    let mut kubectl = tokio::process::Command::new("kubectl");
-    for (flag, value) in [
-        ("namespace", &options.namespace),
-        ("context", &options.context),
-        ("kubeconfig", &options.kubeconfig),
-    ] {
-        if let Some(value) = value {
-            kubectl.arg(format!("--{flag}={value}"));
-        }
-    }
-    kubectl.args(["--request-timeout=20s", "--output=json"]);
-    kubectl
-        .args(["get", "cdcjobs.tailrace.dev", "--"])
-        .arg(name);
-    let answer = kubectl.output().await.map_err(|error| {
-        kubectl_failed(format!(
-            "cannot run kubectl: {error}; put it on PATH, or give the job's files"
-        ))
-    })?;
-    if !answer.status.success() {
-        let errors = String::from_utf8_lossy(&answer.stderr);
-        let last = errors.lines().last().unwrap_or("kubectl failed");
-        return Err(kubectl_failed(last));
-    }
-    Ok(answer.stdout)
-}
-
-fn kubectl_failed(why: impl Into<String>) -> Fault {
-    Fault::intervene(Reason::KubectlFailed, why)
 }
 
 fn describe(title: &str, status: &CdcJobStatus) -> String {

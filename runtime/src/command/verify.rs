@@ -1,20 +1,22 @@
 //! `tailrace verify`.
 
+use std::time::Duration;
+
 use tailrace_core::fault::{Fault, Reason, Result};
-use tailrace_crds::GoDuration;
-use tailrace_engine::verify::{self, Pace, Verdict};
+use tailrace_engine::verify::{self, Verdict};
 
 use super::{
-    files::{Files, bad_input},
+    display::Display,
+    files::duration,
     output::{Output, print},
+    question::{Progress, Question},
+    subject::Subject,
     table,
 };
 
 /// The arguments of `tailrace verify`.
 #[derive(clap::Args)]
 pub struct Options {
-    #[command(flatten)]
-    files: Files,
     /// A pattern of the source tables to compare. May be repeated.
     #[arg(long = "table", value_name = "PATTERN", default_value = "*.*")]
     tables: Vec<String>,
@@ -22,30 +24,32 @@ pub struct Options {
     #[arg(long, default_value_t = 4, value_parser = clap::value_parser!(u8).range(1..=64))]
     parallel: u8,
     /// How long to wait for a table that is being snapshotted or changed.
-    #[arg(long, value_name = "DURATION", default_value = "1m")]
-    wait: String,
+    #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = duration)]
+    wait: Duration,
     /// Have the running job compare the tables, and write the rows that differ again.
     #[arg(long, conflicts_with_all = ["parallel", "wait"])]
     repair: bool,
     #[arg(short, long, default_value = "text")]
     output: Output,
+    #[command(flatten)]
+    subject: Subject,
 }
 
-pub async fn run(options: Options) -> Result<()> {
-    let patience = GoDuration::from(&*options.wait)
-        .get()
-        .ok_or_else(|| bad_input("--wait: must be a duration such as 30s"))?;
-    let job = options.files.job()?;
-    let verdicts = if options.repair {
-        verify::request::repair(&job, &options.tables).await?
+pub async fn run(options: Options, display: &Display) -> Result<()> {
+    let place = options.subject.open()?;
+    let patterns = options.tables;
+    let question = if options.repair {
+        Question::Repair { patterns }
     } else {
-        let options = verify::Options {
-            patterns: options.tables,
-            pace: Pace::Parallel(options.parallel.into()),
-            patience,
-        };
-        verify::run(&job, &options).await?
+        Question::Verify {
+            patterns,
+            parallel: options.parallel.into(),
+            patience: options.wait,
+        }
     };
+    let progress = Progress::default();
+    let answer = place.ask(question, progress.clone());
+    let verdicts: Vec<Verdict> = display.while_reading(progress.subscribe(), answer).await?;
     match options.output {
         Output::Json => print(serde_json::to_string_pretty(&verdicts).map_err(Fault::internal)?),
         Output::Text => {

@@ -1,0 +1,272 @@
+//! Waits for what comes of an operation, by reading the job's status.
+
+use std::time::Duration;
+
+use tailrace_core::fault::{Fault, Reason, Result};
+use tailrace_crds::{
+    operation::{Operation, OperationState},
+    status::{CdcJobStatus, Phase},
+};
+use tailrace_engine::verify::TableProgress;
+use tokio::time::{Instant, sleep};
+
+use super::{
+    edit::Request,
+    job::{ClusterJob, Found},
+};
+use crate::command::question::Progress;
+
+const LOOK_EVERY: Duration = Duration::from_secs(1);
+/// Status can describe the job as it was before the edit, for as long as an epoch takes to start.
+const STALLED_FOR: Duration = Duration::from_secs(20);
+const UNSEEN_FOR: Duration = Duration::from_secs(120);
+
+/// Where an operation stands.
+#[derive(Debug, PartialEq)]
+enum Standing {
+    Done(String),
+    Failed(String),
+    Waiting(String),
+    /// It has failed if this lasts.
+    Blocked {
+        why: String,
+        patience: Duration,
+    },
+}
+
+/// Returns the operation's message once all its work is done.
+pub async fn await_outcome(
+    job: &ClusterJob,
+    name: &str,
+    request: &Request,
+    patience: Duration,
+    progress: Progress,
+) -> Result<String> {
+    let failure = |why: String| Fault::intervene(Reason::OperationFailed, why);
+    let began = Instant::now();
+    let mut unblocked_at = began;
+    let mut told = String::new();
+    loop {
+        let standing = match job.get().await {
+            Ok(found) => {
+                progress.send_replace(snapshots(&found.status));
+                standing(&found, name, request)
+            }
+            Err(fault) => Standing::Blocked {
+                why: format!("{fault}; `status` shows what comes of the operation {name}"),
+                patience: STALLED_FOR,
+            },
+        };
+        match standing {
+            Standing::Done(message) => return Ok(message),
+            Standing::Failed(why) => return Err(failure(why)),
+            Standing::Blocked { why, patience } if unblocked_at.elapsed() > patience => {
+                return Err(failure(why));
+            }
+            Standing::Blocked { .. } => {}
+            Standing::Waiting(what) => {
+                unblocked_at = Instant::now();
+                if what != told {
+                    tracing::info!("{what}");
+                    told = what;
+                }
+            }
+        }
+        if began.elapsed() > patience {
+            return Err(failure(format!(
+                "the operation {name} has not ended within --timeout, and goes on; `status` shows \
+                 what comes of it"
+            )));
+        }
+        sleep(LOOK_EVERY).await;
+    }
+}
+
+fn snapshots(status: &CdcJobStatus) -> Vec<TableProgress> {
+    let copies = status.progress.iter().flat_map(|progress| &progress.copies);
+    copies.map(TableProgress::from).collect()
+}
+
+fn standing(found: &Found, name: &str, request: &Request) -> Standing {
+    let status = &found.status;
+    let own = status.operations.iter().rfind(|known| known.name == name);
+    match own {
+        Some(own) if own.state == OperationState::Failed => {
+            return Standing::Failed(format!("{name}: {}", own.message));
+        }
+        Some(own) if own.state == OperationState::Succeeded => {
+            return aftermath(found, request, &own.message);
+        }
+        _ => {}
+    }
+    let listed = &found.resource.spec.operations;
+    if !listed.iter().any(|operation| operation.name == name) {
+        return Standing::Failed(format!(
+            "the operation {name} was taken out of the spec before it ended; if a GitOps tool did \
+             that, add it in Git"
+        ));
+    }
+    if let Some(why) = stall(found) {
+        return Standing::Blocked {
+            why: format!(
+                "the job cannot run the operation ({why}). It stays in spec.operations as {name}, \
+                 and runs when the job can"
+            ),
+            patience: STALLED_FOR,
+        };
+    }
+    let Some(own) = own else {
+        return unseen(found, name);
+    };
+    match next_rejected(status, &request.operation) {
+        Some(next) => Standing::Blocked {
+            why: format!(
+                "the skip is pending, as the sink now rejects {next}; a table's rows commit in \
+                 batches, so mend or skip each rejected row, and the skip then takes effect"
+            ),
+            patience: STALLED_FOR / 2,
+        },
+        None => Standing::Waiting(own.message.clone()),
+    }
+}
+
+/// The job's explanation, if it needs a person as a whole.
+fn stall(found: &Found) -> Option<String> {
+    let mut conditions = found.status.conditions.iter();
+    let stalled = conditions.find(|condition| condition.type_ == "Stalled")?;
+    (stalled.reason != Reason::TableInTrouble.as_str()).then(|| found.explanation())
+}
+
+/// Of an operation that status does not list.
+fn unseen(found: &Found, name: &str) -> Standing {
+    let mut conditions = found.status.conditions.iter();
+    if conditions.any(|condition| condition.type_ == "Reconciling") {
+        return Standing::Waiting(found.explanation());
+    }
+    Standing::Blocked {
+        why: format!(
+            "the job has not taken up the operation {name} ({}); it does not if it has had one of \
+             that name, or had not yet started",
+            found.explanation()
+        ),
+        patience: UNSEEN_FOR,
+    }
+}
+
+/// The rows that are rejected now, if the one to skip is no longer among them.
+fn next_rejected(status: &CdcJobStatus, operation: &Operation) -> Option<String> {
+    let rejected = status.error_ids();
+    let has_moved_on = !rejected.is_empty() && !rejected.contains(operation.skip.as_ref()?);
+    has_moved_on.then(|| rejected.join(", "))
+}
+
+/// An operation succeeds when its snapshots are scheduled, or its savepoint is taken. A person
+/// waits for the snapshots, and for the suspension that they asked for.
+fn aftermath(found: &Found, request: &Request, message: &str) -> Standing {
+    let (status, operation) = (&found.status, &request.operation);
+    if request.suspends && status.phase != Phase::Suspended {
+        return Standing::Waiting("waiting for the job to be suspended".into());
+    }
+    if operation.recopy.is_none() && operation.reset.is_none() {
+        return Standing::Done(message.into());
+    }
+    if let Some(why) = stall(found).or_else(|| failing_snapshot(status)) {
+        return Standing::Blocked {
+            why: format!("{message}, but the job needs you first: {why}"),
+            patience: STALLED_FOR,
+        };
+    }
+    match status.phase {
+        Phase::Streaming | Phase::Completed => {
+            Standing::Done(format!("{message}; no snapshot is left to do"))
+        }
+        _ => Standing::Waiting(format!("{message}; waiting for the snapshots")),
+    }
+}
+
+fn failing_snapshot(status: &CdcJobStatus) -> Option<String> {
+    let copies = &status.progress.as_ref()?.copies;
+    let mut troubled = status.troubled_tables.iter();
+    let note = troubled.find(|note| copies.iter().any(|copy| copy.table == note.table))?;
+    Some(format!("{}: {}", note.table, note.message))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    const ROW: &str = "row-0123456789abcdef";
+
+    fn stands(mut operation: Value, mut status: Value) -> Standing {
+        operation["name"] = json!("op");
+        for condition in status["conditions"].as_array_mut().into_iter().flatten() {
+            condition["status"] = json!("True");
+            condition["message"] = json!("why");
+            condition["lastTransitionTime"] = json!("2027-01-01T00:00:00Z");
+        }
+        let resource = json!({
+            "metadata": {"name": "shop"},
+            "spec": {"source": {"tables": []}, "sink": {}, "operations": [operation]},
+        });
+        let found = Found {
+            resource: serde_json::from_value(resource).unwrap(),
+            status: serde_json::from_value(status).unwrap(),
+        };
+        let request = Request {
+            operation: serde_json::from_value(operation).unwrap(),
+            suspends: false,
+        };
+        standing(&found, "op", &request)
+    }
+
+    fn known(state: &str) -> Value {
+        json!([{"name": "op", "state": state, "message": "said"}])
+    }
+
+    #[test]
+    fn a_recopy_ends_with_its_snapshots() {
+        let status = |phase| json!({"phase": phase, "operations": known("Succeeded")});
+        let recopy = json!({"recopy": ["s.t"]});
+        for phase in ["Snapshotting", "Recovering"] {
+            let standing = stands(recopy.clone(), status(phase));
+            assert!(matches!(standing, Standing::Waiting(_)), "{standing:?}");
+        }
+        let standing = stands(recopy, status("Streaming"));
+        assert!(matches!(standing, Standing::Done(_)), "{standing:?}");
+    }
+
+    #[test]
+    fn a_stalled_job_blocks_an_operation_unless_only_a_table_is_in_trouble() {
+        let status = |reason| {
+            let conditions = json!([{"type": "Stalled", "reason": reason}]);
+            json!({"conditions": conditions, "operations": known("Pending")})
+        };
+        let repair = json!({"repair": ["s.t"]});
+        let standing = stands(repair.clone(), status("AccessDenied"));
+        assert!(matches!(standing, Standing::Blocked { .. }), "{standing:?}");
+        assert_eq!(
+            stands(repair, status("TableInTrouble")),
+            Standing::Waiting("said".into())
+        );
+    }
+
+    #[test]
+    fn a_skip_names_the_row_that_it_now_waits_for() {
+        let status = |id| {
+            let troubled = json!([{"table": "s.t", "message": "", "errorId": id}]);
+            json!({"troubledTables": troubled, "operations": known("Pending")})
+        };
+        let skip = json!({"skip": ROW});
+        assert_eq!(
+            stands(skip.clone(), status(ROW)),
+            Standing::Waiting("said".into())
+        );
+        let standing = stands(skip, status("row-next"));
+        assert!(
+            matches!(&standing, Standing::Blocked { why, .. } if why.contains("row-next")),
+            "{standing:?}"
+        );
+    }
+}
