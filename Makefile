@@ -3,7 +3,7 @@ BUILD := $(CARGO) build --locked --workspace
 TEST := $(CARGO) test --locked --workspace
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 
-.PHONY: demo test test-full test-upgrade image lint generate soak plant-bugs fuzz bench rust servers
+.PHONY: demo test test-full test-upgrade test-package image package lint generate soak plant-bugs fuzz bench rust servers
 
 demo: rust
 	scripts/install mysql-8.4
@@ -24,6 +24,14 @@ test-full:
 test-upgrade: rust servers
 	$(BUILD) --all-targets
 	release=$$(scripts/build-release) && TAILRACE_RELEASE=$$release $(TEST) --test suite -- upgrades::
+
+test-package: rust
+	scripts/install kubernetes mysql-8.4
+	scripts/package --test
+
+package: rust
+	scripts/install kubernetes
+	scripts/package
 
 image: rust
 	$(CARGO) build --locked --release --package tailrace --package tailrace-operator

@@ -1,5 +1,5 @@
 //! Seeded damage to a sound input, for the property tests of every crate that has a parser. Each
-//! takes this file in by its path, so it needs no other.
+//! has a symbolic link to this file, so it needs no other.
 
 /// What ends, opens or overflows something, in text or in binary.
 const TELLING: &[u8] = b"\0\x01\x7f\x80\xff\n\t \"'`\\{}[]()<>:,.;=*&!#$%-09";

@@ -108,7 +108,7 @@ mod tests {
 
     fn files(folder: &str) -> Vec<Vec<u8>> {
         let folder = Path::new(env!("CARGO_MANIFEST_DIR"))
-            .join("..")
+            .join("fixtures")
             .join(folder);
         let entries = folder.read_dir().unwrap();
         let files: Vec<_> = entries
@@ -120,14 +120,14 @@ mod tests {
 
     #[test]
     fn damaged_job_files_are_accepted_or_refused() {
-        for file in files("manifests/examples") {
+        for file in files("examples") {
             assert_withstands(manifests, &file, 500);
         }
     }
 
     #[test]
     fn damaged_patterns_durations_and_expressions_are_accepted_or_refused() {
-        for file in files("runtime/fixtures/job") {
+        for file in files("job") {
             for line in String::from_utf8(file).unwrap().lines() {
                 assert_withstands(job, line.as_bytes(), 500);
             }
@@ -136,7 +136,7 @@ mod tests {
 
     #[test]
     fn damaged_files_of_other_programs_are_imported_or_refused() {
-        for file in files("runtime/fixtures/import") {
+        for file in files("import") {
             assert_withstands(import, &file, 400);
         }
     }

@@ -287,10 +287,7 @@ pub mod tests {
     pub fn job(name: &str) -> CdcJob {
         let mut manifests = tailrace_crds::manifest::Manifests::default();
         manifests
-            .add_file(
-                "example",
-                include_bytes!("../../manifests/examples/mysql-to-mysql.yaml"),
-            )
+            .add_file("example", include_bytes!("../fixtures/mysql-to-mysql.yaml"))
             .unwrap();
         let mut job = manifests.jobs.remove(0).1;
         job.metadata.name = Some(name.into());

@@ -2,7 +2,6 @@
 //! whatever it is given. Each returns how much it understood.
 
 #[cfg(test)]
-#[path = "../../../fuzz/src/damage.rs"]
 mod damage;
 
 use std::sync::Arc;
@@ -107,7 +106,7 @@ mod tests {
 
     fn fixture(name: &str) -> PathBuf {
         let crate_folder = Path::new(env!("CARGO_MANIFEST_DIR"));
-        crate_folder.join("../fixtures").join(name)
+        crate_folder.join("fixtures").join(name)
     }
 
     #[test]

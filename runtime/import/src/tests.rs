@@ -7,12 +7,12 @@ use tailrace_crds::{selection::Patterns, yaml};
 
 use super::{Settings, import};
 
-const SEATUNNEL: &str = include_str!("../../fixtures/import/seatunnel.conf");
-const JSON: &str = include_str!("../../fixtures/import/seatunnel.json");
-const PIPELINE: &str = include_str!("../../fixtures/import/pipeline.yaml");
-const SCRIPT: &str = include_str!("../../fixtures/import/script.sql");
-const CHANGEFEED: &str = include_str!("../../fixtures/import/changefeed.toml");
-const CONNECTOR: &str = include_str!("../../fixtures/import/connector.json");
+const SEATUNNEL: &str = include_str!("../fixtures/import/seatunnel.conf");
+const JSON: &str = include_str!("../fixtures/import/seatunnel.json");
+const PIPELINE: &str = include_str!("../fixtures/import/pipeline.yaml");
+const SCRIPT: &str = include_str!("../fixtures/import/script.sql");
+const CHANGEFEED: &str = include_str!("../fixtures/import/changefeed.toml");
+const CONNECTOR: &str = include_str!("../fixtures/import/connector.json");
 const ALL: [&str; 5] = [SEATUNNEL, JSON, PIPELINE, SCRIPT, CHANGEFEED];
 
 /// The documents and the notes.

@@ -299,7 +299,7 @@ mod tests {
 
     #[test]
     fn rows_of_version_1_open_and_newer_ones_are_refused() {
-        let stored = Record::parse(include_str!("../../../fixtures/v1/clickhouse-mark"));
+        let stored = Record::parse(include_str!("../fixtures/v1/clickhouse-mark"));
         assert_eq!(
             stored,
             Ok(Record {

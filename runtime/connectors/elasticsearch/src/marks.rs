@@ -196,7 +196,7 @@ mod tests {
     #[test]
     fn a_document_of_version_1_opens_and_a_newer_one_is_refused() {
         let mut stored: Value =
-            serde_json::from_str(include_str!("../../../fixtures/v1/elasticsearch-mark")).unwrap();
+            serde_json::from_str(include_str!("../fixtures/v1/elasticsearch-mark")).unwrap();
         assert_eq!(number(&stored), Ok(58));
         stored["_source"]["version"] = 2.into();
         assert_eq!(number(&stored).unwrap_err().reason, Reason::NewerFormat);

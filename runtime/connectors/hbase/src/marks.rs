@@ -217,7 +217,7 @@ mod tests {
     #[test]
     fn a_row_of_version_1_opens_and_a_newer_one_is_refused() {
         let mut row: StoredRow =
-            serde_json::from_str(include_str!("../../../fixtures/v1/hbase-mark")).unwrap();
+            serde_json::from_str(include_str!("../fixtures/v1/hbase-mark")).unwrap();
         let expected = Record {
             epoch: Some(Epoch(7)),
             mark: Some(Seal(58)),

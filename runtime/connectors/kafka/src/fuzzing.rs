@@ -2,7 +2,6 @@
 //! it is given.
 
 #[cfg(test)]
-#[path = "../../../../fuzz/src/damage.rs"]
 mod damage;
 
 use bytes::Bytes;
@@ -22,7 +21,7 @@ pub fn batches(input: &[u8]) -> usize {
 mod tests {
     use super::{damage::assert_withstands, *};
 
-    const LEDGER: &[u8] = include_bytes!("../../../fixtures/wire/kafka-batches");
+    const LEDGER: &[u8] = include_bytes!("../fixtures/wire/kafka-batches");
 
     #[test]
     fn damaged_inputs_cause_no_panic() {

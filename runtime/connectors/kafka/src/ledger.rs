@@ -331,7 +331,7 @@ mod tests {
 
     #[test]
     fn a_ledger_of_version_1_opens_and_a_newer_one_is_refused() {
-        let lines = include_str!("../../../fixtures/v1/kafka-ledger")
+        let lines = include_str!("../fixtures/v1/kafka-ledger")
             .lines()
             .filter_map(|line| line.split_once(' '));
         let (found, mut epochs): (BTreeMap<_, _>, BTreeMap<_, _>) = lines

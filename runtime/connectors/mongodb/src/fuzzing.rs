@@ -2,7 +2,6 @@
 //! Each returns how much it understood.
 
 #[cfg(test)]
-#[path = "../../../../fuzz/src/damage.rs"]
 mod damage;
 
 use ::bson::RawDocument;
@@ -36,10 +35,10 @@ mod tests {
 
     #[test]
     fn damaged_inputs_cause_no_panic() {
-        let document = include_bytes!("../../../fixtures/wire/bson");
+        let document = include_bytes!("../fixtures/wire/bson");
         assert_eq!(super::bson(document), 4);
         assert_withstands(super::bson, document, 5000);
-        let positions = include_bytes!("../../../fixtures/wire/positions");
+        let positions = include_bytes!("../fixtures/wire/positions");
         assert_withstands(super::positions, positions, 2000);
     }
 }

@@ -1,7 +1,6 @@
 //! The parsers behind one call each, for the fuzz targets. Neither may panic, whatever it is given.
 
 #[cfg(test)]
-#[path = "../../../../fuzz/src/damage.rs"]
 mod damage;
 
 use std::{collections::BTreeMap, sync::Arc};
@@ -198,8 +197,8 @@ mod tests {
 
     use super::*;
 
-    const LOG: &[u8] = include_bytes!("../../../fixtures/binlog/every-type");
-    const STATEMENTS: &[u8] = include_bytes!("../../../fixtures/ddl/statements.sql");
+    const LOG: &[u8] = include_bytes!("../fixtures/binlog/every-type");
+    const STATEMENTS: &[u8] = include_bytes!("../fixtures/ddl/statements.sql");
 
     fn damage(input: &[u8], seed: u64) -> Vec<u8> {
         let (mut dice, mut bytes) = (StdRng::seed_from_u64(seed), input.to_vec());
@@ -302,7 +301,7 @@ mod tests {
 
     #[test]
     fn damaged_positions_cause_no_panic() {
-        const POSITIONS: &[u8] = include_bytes!("../../../fixtures/wire/positions");
+        const POSITIONS: &[u8] = include_bytes!("../fixtures/wire/positions");
         super::damage::assert_withstands(positions, POSITIONS, 5000);
     }
 

@@ -2,7 +2,6 @@
 //! Each returns how much it understood.
 
 #[cfg(test)]
-#[path = "../../../../fuzz/src/damage.rs"]
 mod damage;
 
 use tailrace_core::row::RowBuilder;
@@ -81,7 +80,7 @@ mod tests {
 
     fn fixture(name: &str) -> Vec<u8> {
         let folder = env!("CARGO_MANIFEST_DIR");
-        std::fs::read(format!("{folder}/../../fixtures/{name}")).unwrap()
+        std::fs::read(format!("{folder}/fixtures/{name}")).unwrap()
     }
 
     #[test]

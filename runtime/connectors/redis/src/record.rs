@@ -73,8 +73,8 @@ mod tests {
 
     #[test]
     fn keys_of_versions_1_and_2_open_and_a_newer_one_is_refused() {
-        let first = include_str!("../../../fixtures/v1/redis-epoch");
-        let second = include_str!("../../../fixtures/v1/redis-mark");
+        let first = include_str!("../fixtures/v1/redis-epoch");
+        let second = include_str!("../fixtures/v1/redis-mark");
         for (stored, mark) in [(first, None), (second, Some(Seal(58)))] {
             let record = Record::parse(stored).unwrap();
             assert_eq!(

@@ -55,7 +55,7 @@ const CHECKPOINTS: [&str; 7] = [
 
 fn fixture(name: &str) -> PathBuf {
     let crate_folder = Path::new(env!("CARGO_MANIFEST_DIR"));
-    crate_folder.join("../fixtures").join(name)
+    crate_folder.join("fixtures").join(name)
 }
 
 pub fn text(name: &str) -> String {

@@ -506,7 +506,7 @@ fn a_value_that_does_not_fit_fails_without_being_shown() {
 
 #[test]
 fn the_manual_names_every_function() {
-    let manual = include_str!("../../../../docs/expressions.md");
+    let manual = include_str!("../../fixtures/manual");
     for name in function::names() {
         assert!(manual.contains(&format!("`{name}(")), "{name}");
     }

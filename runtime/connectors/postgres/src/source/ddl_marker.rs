@@ -83,7 +83,7 @@ pub mod tests {
     pub fn stored() -> Relation {
         let marker = DdlMarker::decode(
             "6a12a6e802b015dd",
-            include_bytes!("../../../../fixtures/v1/postgres-notice"),
+            include_bytes!("../../fixtures/v1/postgres-notice"),
         );
         marker.unwrap().unwrap().relations.remove(0)
     }
@@ -118,7 +118,7 @@ pub mod tests {
     fn version_2_opens_whole() {
         let marker = DdlMarker::decode(
             "fa3e6cd93c7e7e5f",
-            include_bytes!("../../../../fixtures/v2/postgres-notice"),
+            include_bytes!("../../fixtures/v2/postgres-notice"),
         );
         let table = marker.unwrap().unwrap().relations.remove(0);
         assert_eq!(table.parts[1].layout, Some(vec![1, 2, 3, 4]));
@@ -135,7 +135,7 @@ pub mod tests {
     #[test]
     fn version_2_is_written_as_it_was_stored() {
         let lineage = "fa3e6cd93c7e7e5f";
-        let bytes: &[u8] = include_bytes!("../../../../fixtures/v2/postgres-notice");
+        let bytes: &[u8] = include_bytes!("../../fixtures/v2/postgres-notice");
         let marker = DdlMarker::decode(lineage, bytes).unwrap().unwrap();
         assert_eq!(marker.encode(lineage).as_bytes(), bytes);
     }

@@ -1,0 +1,1 @@
+../../../../../fuzz/src/damage.rs
