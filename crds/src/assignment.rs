@@ -9,7 +9,7 @@ use crate::{
     operation::OperationStatus,
     reason::Reason,
     spec::CdcJob,
-    status::{CdcJobStatus, Phase, Progress, TableNote, Verification, rfc3339},
+    status::{BehindTable, CdcJobStatus, Delay, Phase, Progress, TableNote, Verification, rfc3339},
 };
 
 /// Health and metrics, open to anyone.
@@ -81,8 +81,13 @@ pub struct JobReport {
     pub last_checkpoint_ms: Option<i64>,
     /// The sink has all that the source had committed by this time, paused tables aside.
     pub current_ms: Option<i64>,
-    /// As of [`JobReport::at`].
+    /// Of the table furthest behind, as of [`JobReport::at`].
     pub lag_ms: Option<i64>,
+    /// Of the tables that stream, likewise.
+    pub log_lag_ms: Option<i64>,
+    /// Some of the tables that do not stream, beginning with the one furthest behind.
+    pub behind_tables: Vec<TableLag>,
+    pub behind_count: usize,
     pub troubled_tables: Vec<TableNote>,
     pub withheld_changes: Vec<TableNote>,
     pub stale_tables: Vec<TableNote>,
@@ -112,16 +117,45 @@ pub struct JobReport {
     pub erased: bool,
 }
 
+/// How current the sink is in a table that does not stream.
+#[derive(Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
+#[serde(rename_all = "camelCase")]
+pub struct TableLag {
+    pub table: String,
+    pub reason: Delay,
+    /// The sink has all that the source had committed to it by this time.
+    pub current_ms: i64,
+    /// As of [`JobReport::at`].
+    pub lag_ms: i64,
+}
+
 impl JobReport {
     /// The lag is reckoned when it is asked for, so it grows while the job reports nothing new.
     pub fn at(&self, now_ms: i64) -> Self {
-        let lag_ms = match self.phase {
-            Phase::Suspended | Phase::Completed => None,
-            _ => self.current_ms.map(|current| (now_ms - current).max(0)),
-        };
-        Self {
-            lag_ms,
-            ..self.clone()
+        let mut report = self.clone();
+        if matches!(self.phase, Phase::Suspended | Phase::Completed) {
+            report.lag_ms = None;
+            report.log_lag_ms = None;
+            report.behind_tables.clear();
+            report.behind_count = 0;
+            return report;
+        }
+        let lag_since = |current_ms: i64| now_ms.saturating_sub(current_ms).max(0);
+        report.log_lag_ms = self.current_ms.map(lag_since);
+        report.lag_ms = report.log_lag_ms;
+        for table in &mut report.behind_tables {
+            table.lag_ms = lag_since(table.current_ms);
+            report.lag_ms = report.lag_ms.max(Some(table.lag_ms));
+        }
+        report
+    }
+
+    /// Takes what a checkpoint's report says of lag, unless this one knows of a later time.
+    pub fn recall_lag(&mut self, stored: Self) {
+        if stored.current_ms >= self.current_ms {
+            self.current_ms = stored.current_ms;
+            self.behind_tables = stored.behind_tables;
+            self.behind_count = stored.behind_count;
         }
     }
 }
@@ -131,6 +165,15 @@ impl CdcJobStatus {
     /// reports.
     pub fn absorb(&mut self, report: &JobReport) {
         self.lag_seconds = report.lag_ms.map(|lag| lag / 1000);
+        self.log_lag_seconds = report.log_lag_ms.map(|lag| lag / 1000);
+        self.behind_tables.clear();
+        for lag in &report.behind_tables {
+            self.behind_tables.push(BehindTable {
+                table: lag.table.clone(),
+                lag_seconds: lag.lag_ms / 1000,
+                reason: lag.reason,
+            });
+        }
         self.warnings.clone_from(&report.warnings);
         if let Some(position) = &report.position {
             self.position = Some(position.clone());

@@ -52,7 +52,8 @@ use crate::{
         name = "Age",
         type_ = "date",
         json_path = ".metadata.creationTimestamp"
-    )
+    ),
+    printcolumn(name = "Health", type_ = "string", json_path = ".status.health")
 )]
 #[x_kube(
     validation = Rule::new("has(self.checkpoint)")

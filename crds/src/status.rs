@@ -1,5 +1,7 @@
 //! What a user reads back. Conditions follow kstatus.
 
+use std::collections::BTreeSet;
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -22,6 +24,9 @@ pub struct CdcJobStatus {
     /// What the job is doing.
     #[serde(default)]
     pub phase: Phase,
+    /// The worst that the rest of this status shows, in one word.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub health: Option<Health>,
     /// How many workers take part in the job.
     #[serde(default)]
     pub replicas: i32,
@@ -31,10 +36,16 @@ pub struct CdcJobStatus {
     /// The pod that reads the source's changes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub coordinator: Option<String>,
-    /// How far the sink is behind the source, apart from tables that are being snapshotted or are
-    /// stopped.
+    /// How far the sink is behind the source, in the table that is furthest behind. Paused and
+    /// stopped tables count.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lag_seconds: Option<i64>,
+    /// How far the sink is behind the source's log, and so in the tables that stream.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub log_lag_seconds: Option<i64>,
+    /// Tables that do not stream, furthest behind first, at most 20.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub behind_tables: Vec<BehindTable>,
     /// The source position of the last checkpoint.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub position: Option<String>,
@@ -63,6 +74,58 @@ pub struct CdcJobStatus {
     /// The figures of the running job, as `tailrace status` shows them.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub progress: Option<Progress>,
+}
+
+impl CdcJobStatus {
+    /// Which tables are behind and why, without the figures, which move all the time.
+    pub fn delays(&self) -> BTreeSet<(&str, Delay)> {
+        let tables = self.behind_tables.iter();
+        tables
+            .map(|behind| (behind.table.as_str(), behind.reason))
+            .collect()
+    }
+}
+
+/// Whether a job is well, and if not, the worst that is wrong with it.
+#[derive(Serialize, Deserialize, JsonSchema, Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Health {
+    Stalled,
+    Unequal,
+    NotReady,
+    Lagging,
+    StaleRows,
+    Warning,
+    Suspended,
+    Healthy,
+}
+
+/// A table that does not stream, and so is behind the others.
+#[derive(Serialize, Deserialize, JsonSchema, Clone, Debug, PartialEq, Eq)]
+#[serde(rename_all = "camelCase")]
+pub struct BehindTable {
+    /// The source table, as schema.table.
+    pub table: String,
+    /// How far the sink's table is behind the source's. A first snapshot counts from when the job
+    /// took the table on.
+    pub lag_seconds: i64,
+    /// Why it does not stream.
+    pub reason: Delay,
+}
+
+/// Why a table does not stream.
+#[derive(
+    Serialize, Deserialize, JsonSchema, Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord,
+)]
+pub enum Delay {
+    FirstSnapshot,
+    Copy,
+    Repair,
+    Indexes,
+    SchemaChange,
+    RejectedRow,
+    Release,
+    Obstructed,
+    Stopped,
 }
 
 /// The outcome of a scheduled comparison of the sink with the source.

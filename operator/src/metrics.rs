@@ -44,6 +44,7 @@ impl Metrics {
         let ready = Family::<Labels, Gauge>::default();
         let stalled = Family::<Labels, Gauge>::default();
         let phase = Family::<Labels, Gauge>::default();
+        let health = Family::<Labels, Gauge>::default();
         let stores = self.jobs.lock().unwrap_or_else(PoisonError::into_inner);
         for job in stores.iter().flat_map(Store::state) {
             let mut labels = vec![
@@ -66,6 +67,11 @@ impl Metrics {
             stalled
                 .get_or_create(&labels)
                 .set((holds("Stalled") || job.0.is_err()).into());
+            if let Some(word) = status.health {
+                let mut labels = labels.clone();
+                labels.push(("health", format!("{word:?}")));
+                health.get_or_create(&labels).set(1);
+            }
             labels.push(("phase", format!("{:?}", status.phase)));
             phase.get_or_create(&labels).set(1);
         }
@@ -77,6 +83,7 @@ impl Metrics {
         );
         registry.register("job_stalled", "Whether the job needs a person", stalled);
         registry.register("job_phase", "1 for the job's phase", phase);
+        registry.register("job_health", "1 for the job's health", health);
         registry.register(
             "operator_leader",
             "Whether this replica is the one that acts",

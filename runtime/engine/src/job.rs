@@ -17,7 +17,12 @@ use tailrace_crds::{
 };
 use tailrace_transform::Keyring;
 
-use crate::{scope::Scope, state::header::Header, store::Store};
+use crate::{
+    scope::Scope,
+    state::header::Header,
+    store::{Store, Undated, load_state},
+    stored::checkpoint::Manifest,
+};
 
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(10);
 
@@ -123,29 +128,38 @@ impl Job {
         !last.released && !last.wait_for_owner((self.clock)()).is_zero()
     }
 
-    /// What the job said of itself at its last checkpoint, and whether it is still at work.
+    /// The checkpoint's report, with the tables that are behind even if it did not list them.
+    pub(crate) async fn report_of(&self, manifest: &Manifest) -> JobReport {
+        let mut report = manifest.report.clone();
+        if Undated::of(manifest).is_some()
+            && let Ok(state) = load_state(&self.store, manifest.clone()).await
+            && let Some(lags) = &state.lags
+        {
+            lags.note_in(&mut report, &state.tables, |_| false);
+        }
+        report
+    }
+
+    /// What the job said of itself at its last checkpoint, and whether it is still at work. It may
+    /// have crashed right after that, so its lag counts up to now.
     pub async fn last_report(&self) -> Result<(JobReport, bool)> {
         let manifest = self.store.latest().await?.ok_or_else(|| self.never_ran())?;
+        let stored = self.report_of(&manifest).await;
         let header = manifest.header;
         let is_running = self.is_running(&header);
         let phase = match header.completed {
             Some(_) => Phase::Completed,
             None if header.released => Phase::Suspended,
-            None if is_running => manifest.report.phase,
+            None if is_running => stored.phase,
             None => Phase::Recovering,
         };
         let mut report = JobReport {
             phase,
             position: Some(self.source.show_position(&manifest.state.position)),
             last_checkpoint_ms: Some(header.written_ms),
-            ..manifest.report
+            ..stored
         };
         header.note_in(&mut report);
-        let as_of = if is_running {
-            header.written_ms
-        } else {
-            now_ms()
-        };
-        Ok((report.at(as_of), is_running))
+        Ok((report.at((self.clock)()), is_running))
     }
 }

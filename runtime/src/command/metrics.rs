@@ -1,8 +1,14 @@
 //! A worker's Prometheus metrics. The job's own come from the pod that coordinates it.
 
+use std::sync::atomic::AtomicU64;
+
 use prometheus_client::{
     encoding::text,
-    metrics::{counter::ConstCounter, gauge::ConstGauge},
+    metrics::{
+        counter::ConstCounter,
+        family::Family,
+        gauge::{ConstGauge, Gauge},
+    },
     registry::Registry,
 };
 use tailrace_crds::{CdcJob, assignment::JobReport};
@@ -27,6 +33,7 @@ pub fn render(job: &CdcJob, counters: &Counters, report: Option<&JobReport>) -> 
         coordinates,
     );
     if let Some(report) = report {
+        register_lag(&mut registry, report);
         register_job(&mut registry, report);
         register_tables(&mut registry, report);
     }
@@ -68,20 +75,51 @@ fn register_counters(registry: &mut Registry, counters: &Counters) {
     );
 }
 
-fn register_job(registry: &mut Registry, report: &JobReport) {
-    let seconds = |millis: i64| ConstGauge::new(millis as f64 / 1000.0);
+fn seconds(millis: i64) -> f64 {
+    millis as f64 / 1000.0
+}
+
+fn register_lag(registry: &mut Registry, report: &JobReport) {
     if let Some(lag) = report.lag_ms {
         registry.register(
             "lag_seconds",
-            "How far the sink is behind, paused tables aside",
-            seconds(lag),
+            "How far the sink is behind, in the table that is furthest behind",
+            ConstGauge::new(seconds(lag)),
         );
     }
+    if let Some(lag) = report.log_lag_ms {
+        registry.register(
+            "log_lag_seconds",
+            "How far the sink is behind, in the tables that stream",
+            ConstGauge::new(seconds(lag)),
+        );
+    }
+    let tables = Family::<Vec<(&'static str, String)>, Gauge<f64, AtomicU64>>::default();
+    for lag in &report.behind_tables {
+        let labels = vec![
+            ("table", lag.table.clone()),
+            ("reason", format!("{:?}", lag.reason)),
+        ];
+        tables.get_or_create(&labels).set(seconds(lag.lag_ms));
+    }
+    registry.register(
+        "table_lag_seconds",
+        "How far each table of status.behindTables is behind",
+        tables,
+    );
+    registry.register(
+        "behind_tables",
+        "Tables that do not stream",
+        ConstGauge::new(report.behind_count as f64),
+    );
+}
+
+fn register_job(registry: &mut Registry, report: &JobReport) {
     if let Some(stored) = report.last_checkpoint_ms {
         registry.register(
             "last_checkpoint_timestamp_seconds",
             "When the last checkpoint was stored",
-            seconds(stored),
+            ConstGauge::new(seconds(stored)),
         );
     }
     if let Some(bytes) = report.retained_log_bytes {
@@ -173,7 +211,34 @@ fn register_tables(registry: &mut Registry, report: &JobReport) {
 
 #[cfg(test)]
 mod tests {
+    use tailrace_crds::{assignment::TableLag, status::Delay};
+
     use super::*;
+
+    #[test]
+    fn lag_is_that_of_the_table_furthest_behind_whose_name_stays_data() {
+        let report = JobReport {
+            current_ms: Some(19_500),
+            behind_tables: vec![TableLag {
+                table: "a.\"b\n".into(),
+                reason: Delay::Stopped,
+                current_ms: 4500,
+                lag_ms: 0,
+            }],
+            ..JobReport::default()
+        };
+        let mut registry = Registry::with_prefix("tailrace");
+        register_lag(&mut registry, &report.at(20_000));
+        let mut page = String::new();
+        text::encode(&mut page, &registry).unwrap();
+        for line in [
+            "tailrace_lag_seconds 15.5",
+            "tailrace_log_lag_seconds 0.5",
+            r#"tailrace_table_lag_seconds{table="a.\"b\n",reason="Stopped"} 15.5"#,
+        ] {
+            assert!(page.lines().any(|found| found == line), "{page}");
+        }
+    }
 
     #[test]
     fn snapshots_are_counted_under_their_documented_names() {

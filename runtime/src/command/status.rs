@@ -117,6 +117,7 @@ async fn at_last_checkpoint(job: &Job) -> Result<Found> {
         ..CdcJobStatus::default()
     };
     status.absorb(&report);
+    status.health = Some(tailrace_crds::health::judge(&status));
     if !running && let Some(progress) = &mut status.progress {
         progress.workers.clear();
         progress.changes_per_second = 0;
@@ -197,6 +198,12 @@ fn describe(title: &str, status: &CdcJobStatus) -> String {
     });
     add_table(&mut out, ["WORKER", "KEY GROUPS", ""], workers);
 
+    let behind = status.behind_tables.iter().map(|behind| {
+        let lag = format!("{}s", behind.lag_seconds);
+        [behind.table.clone(), lag, format!("{:?}", behind.reason)]
+    });
+    add_table(&mut out, ["BEHIND", "LAG", "REASON"], behind);
+
     let snapshots = progress.copies.iter().map(snapshot_row);
     add_table(&mut out, ["SNAPSHOTTING", "ROWS", "TIME LEFT"], snapshots);
 
@@ -244,13 +251,20 @@ fn summary(title: &str, status: &CdcJobStatus) -> String {
     let mut rows = Vec::new();
     let mut add = |label: &str, text: String| rows.push([label.to_owned(), text]);
     add("Job:", title.to_owned());
+    if let Some(health) = status.health {
+        add("Health:", format!("{health:?}"));
+    }
     add("Phase:", format!("{:?}", status.phase));
     if let Some(ready) = status.conditions.first() {
         let text = format!("{} ({}: {})", ready.status, ready.reason, ready.message);
         add("Ready:", text);
     }
     if let Some(lag) = status.lag_seconds {
-        add("Lag:", format!("{lag}s"));
+        let text = match status.log_lag_seconds {
+            Some(log) if log < lag => format!("{lag}s ({log}s in the tables that stream)"),
+            _ => format!("{lag}s"),
+        };
+        add("Lag:", text);
     }
     if let Some(progress) = &status.progress {
         let rate = count(progress.changes_per_second);

@@ -164,13 +164,12 @@ async fn first_state(
         past.scope = Some(scope.with(old.settings.clone())?);
         let vetted = old.tables.all().iter().filter(|(_, table)| !table.newcomer);
         past.vetted = vetted.map(|(name, _)| name.clone()).collect();
-        past.unfinished = old.tables.not_streaming();
-        past.unfinished
-            .extend(old.tables.stopped().map(|(name, _)| name.clone()));
+        past.unfinished = old.tables.behind();
         state.ids = old.ids;
         state.operations = old.operations;
         state.snapshots = old.snapshots;
         state.verifications = old.verifications;
+        state.lags = old.lags;
         // The sink may have any transaction so far, and the ledger no longer says which.
         state.sink = SinkState {
             unrecorded: head,

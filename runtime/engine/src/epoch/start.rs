@@ -93,9 +93,10 @@ pub async fn start(host: &Host, plan: &Plan, briefing: Briefing<'_>) -> Result<S
     let last = job.store.latest().await?;
     if let Some(last) = &last {
         // So that a job which cannot start still shows how far behind it is.
-        briefing.report.send_modify(|report| {
-            report.current_ms = report.current_ms.max(last.report.current_ms)
-        });
+        let stored = job.report_of(last).await;
+        briefing
+            .report
+            .send_modify(|report| report.recall_lag(stored));
         if is_complete(&job, last).await? {
             job.conclude(&last.header).await?;
             return Ok(Start::Completed(

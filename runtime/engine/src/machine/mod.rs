@@ -10,6 +10,7 @@
 //! | `reader` | Where in the log, or in which batch of paused rows, the epoch is |
 //! | `dispatcher` | What each lane has been sent, and still owes |
 //! | `progress`, `grace` | What the sink's readers are told, and how long the reader waits for DDL |
+//! | `lags` | How far behind each table is that does not stream |
 //! | `checkpointer` | The checkpoint under way, and what the last one shows |
 //! | `scheduler` | The DDL, chunks and retries under way |
 //! | `operations`, `verifier` | What people have asked for, and the comparison under way |
@@ -21,6 +22,7 @@ mod checkpointer;
 mod dispatcher;
 mod failures;
 mod grace;
+mod lags;
 pub mod messages;
 mod operations;
 mod progress;
@@ -45,6 +47,7 @@ use self::{
     checkpointer::{Checkpointer, Occasion, Purpose},
     dispatcher::{Dispatcher, Layout},
     grace::Grace,
+    lags::LagTracker,
     messages::{Action, Ending, Event, Now, Status, StoredCheckpoint},
     operations::Operations,
     progress::{Herald, ShowPosition},
@@ -94,6 +97,7 @@ pub struct Machine {
     operations: Operations,
     verifier: Verifier,
     reporter: Reporter,
+    lags: LagTracker,
     herald: Herald,
     grace: Grace,
     limits: Limits,
@@ -137,6 +141,7 @@ impl Machine {
             operations: Operations::new(spec.operations.clone(), setup.job, setup.store_url),
             verifier: Verifier::new(spec.verify.clone()),
             reporter: Reporter::new(setup.workers, now.instant),
+            lags: LagTracker::new(planner.state(), now.unix_ms),
             herald: Herald::new(setup.show_position),
             grace: Grace::new(planner.queue(), now.instant),
             planner,
@@ -322,6 +327,9 @@ impl Machine {
     fn read(&mut self, event: LogEvent) -> Result<()> {
         let is_schema_change = matches!(event, LogEvent::Schema(_));
         let is_commit = matches!(event, LogEvent::Commit(_));
+        if let LogEvent::Begin { unix_ms, .. } = &event {
+            self.lags.transaction_began(*unix_ms);
+        }
         let next_step = self.planner.state().ids.next;
         self.reader
             .read(event, &mut self.planner, &mut self.dispatcher, self.now)?;
@@ -482,8 +490,7 @@ impl Machine {
                 .operations
                 .take_savepoints(&mut self.planner, &position);
         }
-        let status = self.status();
-        self.actions.push(Action::Publish(Box::new(status.clone())));
+        let status = self.record_status();
         let has_running_steps = self.scheduler.is_writing();
         let occasion = Occasion {
             purpose,
@@ -504,7 +511,19 @@ impl Machine {
         Ok(())
     }
 
+    /// Publishes the status, and returns it as it will be once the checkpoint is stored.
+    fn record_status(&mut self) -> Status {
+        let mut status = self.status();
+        self.actions.push(Action::Publish(Box::new(status.clone())));
+        let tables = self.planner.tables();
+        let lags = self.lags.checkpoint_taken(tables, self.reader.current_ms());
+        lags.note_in(&mut status.0, tables, |name| self.planner.is_doubted(name));
+        self.planner.record_lags(lags);
+        status
+    }
+
     fn checkpoint_stored(&mut self, stored: StoredCheckpoint) -> Result<()> {
+        self.lags.checkpoint_stored(self.planner.tables());
         for (step, fingerprint) in stored.fingerprints {
             self.planner.set_fingerprint(step, fingerprint);
         }
@@ -577,10 +596,14 @@ impl Machine {
         report.epoch = last.header.epoch.0;
         report.position = Some((self.herald.show_position)(&last.position));
         report.last_checkpoint_ms = Some(last.header.written_ms);
-        report.current_ms = self
+        let current_ms = self
             .dispatcher
             .oldest_owed_ms()
             .or(self.reader.current_ms());
+        let (lags, tables) = (&mut self.lags.present, self.planner.tables());
+        lags.look(tables, current_ms, self.now.unix_ms);
+        lags.note_in(&mut report, tables, |name| self.planner.is_doubted(name));
+        report.current_ms = lags.current_ms;
         report.operations = self.operations.statuses(&self.planner, &self.verifier);
         report.verification = self.verifier.status(&self.planner);
         if self.is_full {

@@ -52,7 +52,7 @@ impl Herald {
             self.behind(planner)
         } else {
             // Any table may have later rows, which no ledger tells of.
-            let mut all = not_streaming(planner);
+            let mut all = planner.tables().behind();
             all.extend(planner.tables().all().keys().cloned());
             Behind::new(planner, &all)
         };
@@ -69,15 +69,9 @@ impl Herald {
         self.behind.take_if(|(known_at, _)| *known_at != moves);
         let (_, behind) = self
             .behind
-            .get_or_insert_with(|| (moves, Behind::new(planner, &not_streaming(planner))));
+            .get_or_insert_with(|| (moves, Behind::new(planner, &planner.tables().behind())));
         behind.clone()
     }
-}
-
-fn not_streaming(planner: &Planner) -> BTreeSet<TableName> {
-    let mut names = planner.tables().not_streaming();
-    names.extend(planner.tables().stopped().map(|(name, _)| name.clone()));
-    names
 }
 
 impl Behind {

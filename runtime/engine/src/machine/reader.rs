@@ -105,6 +105,7 @@ impl Reader {
             LogEvent::Begin { txn, unix_ms } => {
                 self.activity = Activity::Reading { txn, unix_ms };
                 self.current_ms = Some(unix_ms);
+                planner.begin_transaction(unix_ms);
                 dispatcher.begin_transaction(Some(unix_ms));
             }
             LogEvent::Rows { table, changes } => {

@@ -23,6 +23,7 @@ use crate::{
     planner::Planner,
     state::{
         State,
+        lags::awaited_by,
         queue::Queue,
         step::{StepId, Work},
     },
@@ -269,21 +270,12 @@ fn paused_tables(planner: &Planner) -> Vec<HeldTable> {
     names.extend(awaiting.filter(|name| planner.is_doubted(name)));
     let mut tables = Vec::new();
     for name in names {
-        let snapshot = queue.snapshot_of(name).map(|(_, snapshot)| snapshot);
-        let reason = match queue.of_table(name).next().map(|(_, step)| &step.work) {
-            _ if planner.is_doubted(name) || snapshot.is_some_and(|own| own.is_repair) => "Repair",
-            _ if snapshot.is_some() => "Copy",
-            Some(work) if work.finishes_aside() => "Copy",
-            Some(work) if work.builds_indexes_of().is_some() => "Indexes",
-            Some(Work::Ddl(_)) => "SchemaChange",
-            Some(Work::Rows(paused)) if paused.rejected_before.is_some() => "RejectedRow",
-            _ => "Release",
-        };
+        let reason = awaited_by(queue, name, planner.is_doubted(name));
         let pauses = queue.of_table(name).filter_map(|(id, _)| queue.paused(id));
         let bytes: u64 = pauses.map(|paused| paused.bytes()).sum();
         tables.push(HeldTable {
             table: name.to_string(),
-            reason: reason.into(),
+            reason: format!("{reason:?}"),
             bytes: bytes as i64,
         });
     }

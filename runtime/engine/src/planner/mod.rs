@@ -65,6 +65,7 @@ use crate::{
     state::{
         State,
         cascade::CascadeGroups,
+        lags::Lags,
         queue::Queue,
         step::{StepId, Work},
         table::Lookup,
@@ -89,6 +90,8 @@ pub struct Planner {
     withdrawn: BTreeSet<TableName>,
     /// Those that the transaction under way has changed, and that a cascade may put in doubt.
     exposed: BTreeSet<TableName>,
+    /// When the source committed the transaction under way.
+    transaction_ms: Option<i64>,
 }
 
 /// Changes that go straight to the lanes.
@@ -159,6 +162,7 @@ impl Planner {
             buffered_bytes: 0,
             withdrawn: BTreeSet::new(),
             exposed: BTreeSet::new(),
+            transaction_ms: None,
         };
         planner.learn_masks();
         planner
@@ -186,6 +190,11 @@ impl Planner {
 
     pub fn conclude_operation(&mut self, name: &str, state: OperationState, message: String) {
         self.state.operations.conclude(name, state, message);
+    }
+
+    /// For the checkpoint that is being taken.
+    pub fn record_lags(&mut self, lags: Lags) {
+        self.state.lags = Some(lags.shortened(&self.state.tables));
     }
 
     fn cascade_groups(&mut self) -> &CascadeGroups {

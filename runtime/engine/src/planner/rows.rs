@@ -82,6 +82,11 @@ impl Planner {
         }
     }
 
+    /// The rows that follow were committed at this time.
+    pub fn begin_transaction(&mut self, unix_ms: i64) {
+        self.transaction_ms = Some(unix_ms);
+    }
+
     /// These transactions have been read.
     pub fn advance(&mut self, span: &Span) {
         self.exposed.clear();
@@ -233,6 +238,9 @@ impl Planner {
         for change in changes {
             self.buffered_bytes += stored::rows::pack(paused, &target, txn, change)?;
         }
+        if paused.open.bytes > 0 {
+            paused.open.first_ms = paused.open.first_ms.or(self.transaction_ms);
+        }
         Ok(())
     }
 
@@ -270,11 +278,17 @@ impl Planner {
                 ));
             }
             if paused.open.bytes > 0 {
-                let OpenBatch { blobs, bytes, .. } = std::mem::take(&mut paused.open);
+                let OpenBatch {
+                    blobs,
+                    bytes,
+                    first_ms,
+                    ..
+                } = std::mem::take(&mut paused.open);
                 paused.batches.push_back(SpilledBatch {
                     id: self.state.ids.take(),
                     blobs,
                     bytes,
+                    first_ms,
                 });
             }
         }

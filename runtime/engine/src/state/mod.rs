@@ -3,6 +3,7 @@
 pub mod cascade;
 pub mod header;
 mod ids;
+pub mod lags;
 pub mod masks;
 pub mod queue;
 pub mod settings;
@@ -26,7 +27,9 @@ use tailrace_crds::{
 };
 
 pub use self::ids::Ids;
-use self::{masks::Masks, settings::Settings, sink::SinkState, table::ByName, tables::Tables};
+use self::{
+    lags::Lags, masks::Masks, settings::Settings, sink::SinkState, table::ByName, tables::Tables,
+};
 use crate::ledger::Inherited;
 
 /// A job's whole state, between two source transactions.
@@ -50,6 +53,8 @@ pub struct State {
     pub withheld: VecDeque<TableNote>,
     pub snapshots: SnapshotCounts,
     pub verifications: Verifications,
+    /// As of the last checkpoint, if that had them.
+    pub lags: Option<Lags>,
 }
 
 impl State {
@@ -79,6 +84,7 @@ impl State {
             withheld: VecDeque::new(),
             snapshots: SnapshotCounts::default(),
             verifications: Verifications::default(),
+            lags: None,
         }
     }
 

@@ -256,6 +256,8 @@ pub struct SpilledBatch {
     pub id: u64,
     pub blobs: Vec<String>,
     pub bytes: u64,
+    /// When the source committed its first row.
+    pub first_ms: Option<i64>,
 }
 
 /// The rows that were paused since the last checkpoint.
@@ -263,6 +265,8 @@ pub struct SpilledBatch {
 pub struct OpenBatch {
     pub blobs: Vec<String>,
     pub bytes: u64,
+    /// When the source committed the first of them.
+    pub first_ms: Option<i64>,
     /// Those that are not yet in a blob.
     pub buffer: Vec<u8>,
 }

@@ -162,6 +162,13 @@ impl Tables {
             .collect()
     }
 
+    /// Those, and the ones that are stopped.
+    pub fn behind(&self) -> BTreeSet<TableName> {
+        let mut names = self.not_streaming();
+        names.extend(self.index.stopped.iter().cloned());
+        names
+    }
+
     pub fn insert(&mut self, name: TableName, table: impl Into<Arc<Table>>) {
         self.revision += 1;
         self.take(&name);

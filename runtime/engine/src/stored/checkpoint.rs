@@ -23,7 +23,7 @@ use super::{
 use crate::{
     ledger::LaneKey,
     state::{
-        self, header, masks, settings,
+        self, header, lags, masks, settings,
         sink::{self as sink_state, SinkState},
         step,
         table::{self as table_state, TableState},
@@ -142,6 +142,8 @@ struct State {
     watched: Vec<(TableName, Box<TableDef>)>,
     #[serde(default)]
     verifications: Option<Verifications>,
+    #[serde(default)]
+    lags: Option<Lags>,
 }
 
 impl Format<state::State> for State {
@@ -159,6 +161,7 @@ impl Format<state::State> for State {
             snapshots,
             watched,
             verifications,
+            lags,
         } = state;
         let discarded = tables.discards().keys();
         Self {
@@ -190,6 +193,7 @@ impl Format<state::State> for State {
             asides: Format::store(&sink.asides),
             watched: Format::store(watched),
             verifications: Some(Format::store(verifications)),
+            lags: Format::store(lags),
         }
     }
 
@@ -228,6 +232,7 @@ impl Format<state::State> for State {
             withheld: self.withheld.load(),
             watched: self.watched.load(),
             verifications: self.verifications.map(Format::load).unwrap_or_default(),
+            lags: self.lags.map(Format::load),
             snapshots: state::SnapshotCounts {
                 finished: self.snapshots_finished,
                 repeated: self.snapshots_repeated,
@@ -241,6 +246,17 @@ stored_struct!(Verifications for state::Verifications {
     message: String,
     unequal: Vec<String>,
     rows_repaired: u64,
+});
+
+stored_struct!(Lags for lags::Lags {
+    current_ms: Option<i64>,
+    tables: Vec<(TableName, Lag)>,
+    taken_on_ms: Option<i64>,
+});
+
+stored_struct!(Lag for lags::Lag {
+    current_ms: i64,
+    is_first: bool,
 });
 
 stored_struct!(Settings for settings::Settings {

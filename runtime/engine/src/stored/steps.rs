@@ -108,6 +108,8 @@ stored_struct!(SpilledBatch for model::SpilledBatch {
     id: u64,
     blobs: Vec<String>,
     bytes: u64,
+    #[serde(default)]
+    first_ms: Option<i64>,
 });
 
 stored_struct!(Applied for ledger::Applied {

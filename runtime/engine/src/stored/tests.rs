@@ -22,6 +22,7 @@ use tailrace_core::{
     table::TableName,
     target::Target,
 };
+use tailrace_crds::status::Delay;
 
 use super::{
     Format,
@@ -231,6 +232,20 @@ async fn a_row_that_version_1_found_rejected_keeps_its_id() {
         ids.push(rows::id(&manifest.header.lineage, blob, &target.source, &change).unwrap());
     }
     assert!(ids.contains(&"row-14eeb2242b355968".into()), "{ids:?}");
+}
+
+#[tokio::test]
+async fn a_checkpoint_that_has_no_lags_is_given_them() {
+    let (_, manifest, state) = open("v1/rejected-row").await;
+    let mut report = manifest.report;
+    let lags = state.lags.as_ref().unwrap();
+    lags.note_in(&mut report, &state.tables, |_| false);
+    let [lag] = &report.behind_tables[..] else {
+        panic!("{report:?}")
+    };
+    assert_eq!(lag.table, report.troubled_tables[0].table);
+    assert_eq!(lag.reason, Delay::RejectedRow);
+    assert!(lag.current_ms <= report.current_ms.unwrap());
 }
 
 /// Of a job from PostgreSQL whose masked table has gained a column, been renamed, and had a row

@@ -47,8 +47,8 @@ pub struct Dispatcher {
     /// The spilled batches sent in this epoch that a stored checkpoint still lists.
     sent_batches: Intervals,
     scratch: Vec<u8>,
-    /// When the transaction under way was committed; `None` for paused rows, which do not count as
-    /// lag.
+    /// When the transaction under way was committed; `None` for paused rows, whose lag is their
+    /// table's and not the log's.
     time_ms: Option<i64>,
     changes: u64,
 }
