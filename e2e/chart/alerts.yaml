@@ -38,6 +38,55 @@ tests:
         exp_samples:
           - {labels: '{alertname="TailraceJobLagging", job_name="slow"}', value: 1}
 
+  - name: a paused table alerts though the log is current, and is named, whatever it comes to wait for
+    interval: 1m
+    input_series:
+      - {series: 'tailrace_operator_leader{namespace="tailrace-system"}', values: 1x30}
+      - {series: 'tailrace_lag_seconds{job_namespace="shop", job_name="held"}', values: 15+60x9 1x20}
+      - {series: 'tailrace_log_lag_seconds{job_namespace="shop", job_name="held"}', values: 1x30}
+      - {series: 'tailrace_table_lag_seconds{job_namespace="shop", job_name="held", table="shop.orders", reason="SchemaChange"}', values: 15+60x3 stale}
+      - {series: 'tailrace_table_lag_seconds{job_namespace="shop", job_name="held", table="shop.orders", reason="RejectedRow"}', values: _x4 255+60x5 stale}
+      - {series: 'tailrace_table_lag_seconds{job_namespace="shop", job_name="held", table="shop.items", reason="Stopped"}', values: _x4 0+60x5 stale}
+      - {series: 'tailrace_table_lag_seconds{job_namespace="shop", job_name="held", table="shop.brief", reason="Release"}', values: 2x9 stale}
+    alert_rule_test:
+      - {alertname: TailraceJobLagging, eval_time: 6m}
+      - alertname: TailraceJobLagging
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {severity: warning, job_namespace: shop, job_name: held}
+            exp_annotations:
+              summary: The sink of shop/held is 7m 15s behind its source.
+              description: 'Furthest behind: shop.orders (RejectedRow, 7m 15s) shop.items (Stopped, 3m 0s)'
+              runbook: docs/troubleshooting.md#the-job-is-behind
+      - {alertname: TailraceJobLagging, eval_time: 10m}
+
+  - name: a long first snapshot raises nothing, and hides neither the log's lag nor another table's
+    interval: 1m
+    input_series:
+      - {series: 'tailrace_operator_leader{namespace="tailrace-system"}', values: 1x30}
+      - {series: 'tailrace_lag_seconds{job_namespace="shop", job_name="new"}', values: 9000+60x30}
+      - {series: 'tailrace_table_lag_seconds{job_namespace="shop", job_name="new", table="shop.big", reason="FirstSnapshot"}', values: 9000+60x30}
+      - {series: 'tailrace_log_lag_seconds{job_namespace="shop", job_name="new"}', values: 1x9 180x9 1x10}
+      - {series: 'tailrace_table_lag_seconds{job_namespace="shop", job_name="new", table="shop.items", reason="Repair"}', values: _x20 240x10}
+    alert_rule_test:
+      - {alertname: TailraceJobLagging, eval_time: 9m}
+      - alertname: TailraceJobLagging
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, job_namespace: shop, job_name: new}
+            exp_annotations:
+              summary: The sink of shop/new is 3m 0s behind its source.
+              description: All tables are behind, with the log.
+              runbook: docs/troubleshooting.md#the-job-is-behind
+      - alertname: TailraceJobLagging
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: warning, job_namespace: shop, job_name: new}
+            exp_annotations:
+              summary: The sink of shop/new is 4m 0s behind its source.
+              description: 'Furthest behind: shop.items (Repair, 4m 0s)'
+              runbook: docs/troubleshooting.md#the-job-is-behind
+
   - name: retained log alerts once it lasts, and not for a burst or an unwatched job
     interval: 1m
     input_series:

@@ -5,6 +5,7 @@
 {{- $job := "{{ $labels.job_namespace }}/{{ $labels.job_name }}" }}
 {{- $duration := "{{ $value | humanizeDuration }}" }}
 {{- $size := "{{ $value | humanize1024 }}B" }}
+{{- $limit := int64 .Values.metrics.rules.lagSeconds }}
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
@@ -18,11 +19,22 @@ spec:
       rules:
         - alert: TailraceJobLagging
           expr: |
-            {{ $perJob }} (tailrace_lag_seconds{ {{- $watched -}} }) > {{ int64 .Values.metrics.rules.lagSeconds }}
+            {{ $perJob }} (
+              tailrace_lag_seconds{ {{- $watched -}} }
+                unless on (job_namespace, job_name) tailrace_table_lag_seconds{reason="FirstSnapshot"}
+              or tailrace_log_lag_seconds{ {{- $watched -}} }
+              or tailrace_table_lag_seconds{ {{- $watched -}} , reason!="FirstSnapshot"}
+            ) > {{ $limit }}
           for: 5m
           labels: {severity: warning}
           annotations:
             summary: The sink of {{ $job }} is {{ $duration }} behind its source.
+            {{- /* Not in labels, which would make it a new alert whenever another table is the worst. */}}
+            description: >-
+              {{ `{{ $job := printf "job_namespace=%q, job_name=%q" $labels.job_namespace $labels.job_name -}}` }}
+              {{ `{{ with printf "sort_desc(topk(5, max by (table, reason) (tailrace_table_lag_seconds{%s, reason!='FirstSnapshot'}) > ` }}{{ $limit }}{{ `))" $job | query -}}` }}
+              {{ `Furthest behind:{{ range . }} {{ .Labels.table }} ({{ .Labels.reason }}, {{ .Value | humanizeDuration }}){{ end }}` }}
+              {{- `{{ else }}All tables are behind, with the log.{{ end }}` }}
             runbook: docs/troubleshooting.md#the-job-is-behind
         - alert: TailraceLogRetained
           expr: |
@@ -72,7 +84,7 @@ spec:
           for: 5m
           labels: {severity: warning}
           annotations:
-            summary: The job {{ $job }} has tables in trouble, which its lag leaves out.
+            summary: The job {{ $job }} has tables in trouble.
             runbook: docs/troubleshooting.md#a-table-is-in-trouble
         - alert: TailraceSinkDiffers
           expr: |
