@@ -10,6 +10,7 @@ pub mod document;
 mod duration;
 pub mod endpoint;
 pub mod events;
+pub mod health;
 mod invalid;
 pub mod manifest;
 pub mod message;

@@ -1,8 +1,7 @@
 //! A real one-node Kubernetes cluster with the chart installed, and a shop for it to replicate.
 
 use std::{
-    io::{Read, Write},
-    net::TcpStream,
+    io::Write,
     path::PathBuf,
     process::{Command, Stdio},
 };
@@ -209,10 +208,7 @@ pub fn ask(pod: &str, port: u16, request: &str) -> Result<String> {
         .as_str()
         .context("no address")?
         .to_owned();
-    let (mut stream, mut answer) = (TcpStream::connect((address, port))?, Vec::new());
-    write!(stream, "{request} HTTP/1.0\r\n\r\n")?;
-    let _ = stream.read_to_end(&mut answer);
-    Ok(String::from_utf8_lossy(&answer).into_owned())
+    crate::process::ask((address, port), request)
 }
 
 /// The process of a pod. The cluster has a process namespace of its own, so no other can be found.

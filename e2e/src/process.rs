@@ -2,7 +2,8 @@
 
 use std::{
     fs::OpenOptions,
-    net::TcpListener,
+    io::{Read, Write},
+    net::{TcpListener, TcpStream, ToSocketAddrs},
     os::unix::process::ExitStatusExt,
     path::{Path, PathBuf},
     process::{Child, Command, ExitStatus, Stdio},
@@ -118,6 +119,14 @@ pub fn output(command: &mut Command) -> Result<String> {
         String::from_utf8_lossy(&output.stderr)
     );
     Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+}
+
+/// A process's answer to an HTTP request, headers and all.
+pub fn ask(address: impl ToSocketAddrs, request: &str) -> Result<String> {
+    let (mut stream, mut answer) = (TcpStream::connect(address)?, Vec::new());
+    write!(stream, "{request} HTTP/1.0\r\n\r\n")?;
+    let _ = stream.read_to_end(&mut answer);
+    Ok(String::from_utf8_lossy(&answer).into_owned())
 }
 
 /// From below the range that outgoing connections use, so it stays free while its server restarts.

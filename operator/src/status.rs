@@ -11,9 +11,10 @@ use kube::{ResourceExt, core::error_boundary::InvalidObject};
 use tailrace_crds::{
     CdcJob,
     assignment::{JobReport, Problem},
+    health,
     message::line,
     reason::Reason,
-    status::{CdcJobStatus, Phase},
+    status::{CdcJobStatus, Health, Phase},
 };
 
 use crate::objects;
@@ -107,6 +108,7 @@ pub fn unreadable(job: &InvalidObject) -> CdcJobStatus {
         conditions,
         observed_generation: job.metadata.generation,
         phase: Phase::Failed,
+        health: Some(Health::Stalled),
         ..CdcJobStatus::default()
     }
 }
@@ -262,6 +264,8 @@ pub fn compute(job: &CdcJob, seen: &Observation, last: &CdcJobStatus, now: Time)
         selector: Some(objects::selector(job)),
         coordinator: None,
         lag_seconds: None,
+        log_lag_seconds: None,
+        behind_tables: Vec::new(),
         progress: None,
         warnings: Vec::new(),
         ..last.clone()
@@ -286,6 +290,7 @@ pub fn compute(job: &CdcJob, seen: &Observation, last: &CdcJobStatus, now: Time)
             ..condition("StaleRows", true)
         });
     }
+    status.health = Some(health::judge(&status));
     status
 }
 
@@ -293,6 +298,8 @@ pub fn compute(job: &CdcJob, seen: &Observation, last: &CdcJobStatus, now: Time)
 pub fn is_news(next: &CdcJobStatus, last: &CdcJobStatus) -> bool {
     let without_figures = |status: &CdcJobStatus| CdcJobStatus {
         lag_seconds: None,
+        log_lag_seconds: None,
+        behind_tables: Vec::new(),
         position: None,
         last_checkpoint_time: None,
         progress: None,
@@ -300,14 +307,33 @@ pub fn is_news(next: &CdcJobStatus, last: &CdcJobStatus) -> bool {
     };
     next.lag_seconds.is_some() != last.lag_seconds.is_some()
         || next.position.is_some() != last.position.is_some()
+        || next.delays() != last.delays()
         || without_figures(next) != without_figures(last)
 }
 
 #[cfg(test)]
 mod tests {
-    use tailrace_crds::status::TableNote;
+    use tailrace_crds::status::{BehindTable, Delay, TableNote};
 
     use super::*;
+
+    #[test]
+    fn which_tables_are_behind_is_news_and_how_far_is_not() {
+        let status = |table: &str, reason, lag_seconds| CdcJobStatus {
+            lag_seconds: Some(lag_seconds),
+            log_lag_seconds: Some(lag_seconds),
+            behind_tables: vec![BehindTable {
+                table: table.into(),
+                lag_seconds,
+                reason,
+            }],
+            ..CdcJobStatus::default()
+        };
+        let last = status("a.b", Delay::Copy, 1);
+        assert!(!is_news(&status("a.b", Delay::Copy, 2), &last));
+        assert!(is_news(&status("a.c", Delay::Copy, 1), &last));
+        assert!(is_news(&status("a.b", Delay::Stopped, 1), &last));
+    }
 
     #[test]
     fn ready_means_that_the_job_does_what_this_generation_asks() {

@@ -18,7 +18,7 @@ use tailrace_engine::{
     Host, Limits,
     job::Job,
     supervisor::{Plan, Supervisor},
-    worker::Worker,
+    worker::{Counters, Worker},
 };
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -31,6 +31,7 @@ pub struct Local {
     file: String,
     pub resource: CdcJob,
     pub connectors: Real,
+    pub counters: Arc<Counters>,
 }
 
 impl Local {
@@ -48,6 +49,7 @@ impl Local {
                 secrets,
                 listener: None,
             },
+            counters: Arc::default(),
         })
     }
 
@@ -72,6 +74,7 @@ impl Local {
             file,
             resource: job,
             connectors,
+            counters,
         } = self;
         if job.spec.suspend {
             tracing::info!("the job is suspended (spec.suspend), so there is nothing to run");
@@ -90,7 +93,10 @@ impl Local {
             members,
             erase: false,
         });
-        let worker = Worker::new(Arc::new(connectors), Limits::default());
+        let worker = Worker {
+            counters,
+            ..Worker::new(Arc::new(connectors), Limits::default())
+        };
         let supervisor = Supervisor {
             host: Host::new(&worker, Arc::new(worker.clone())),
             plans,

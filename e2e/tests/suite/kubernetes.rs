@@ -85,8 +85,8 @@ fn life_cycle() -> Result<()> {
     ensure!(
         table
             .split_whitespace()
-            .take(10)
-            .eq("NAME READY PHASE WORKERS LAG AGE shop True Streaming 1".split(' ')),
+            .take(11)
+            .eq("NAME READY PHASE WORKERS LAG AGE HEALTH shop True Streaming 1".split(' ')),
         "{table}"
     );
     let objects = kubectl("get statefulsets,configmaps,pods,events -o json")?;

@@ -13,6 +13,7 @@ mod conformance;
 mod damage;
 mod day_two;
 mod debezium;
+mod health;
 mod hostile_files;
 mod imports;
 mod kafka;
@@ -439,6 +440,7 @@ fn main() -> Result<ExitCode> {
     for add in [
         transactions::add,
         progress::add,
+        health::add,
         keyless::add,
         recovery::add,
         verify::add,

@@ -15,6 +15,7 @@ mod metrics;
 mod output;
 mod pod;
 mod run;
+mod scrape;
 mod shutdown;
 mod status;
 mod table;
@@ -52,7 +53,12 @@ struct Arguments {
 #[derive(Subcommand)]
 enum Command {
     /// Run a CdcJob here, with no cluster, until it completes or is interrupted.
-    Run(Files),
+    Run {
+        #[command(flatten)]
+        files: Files,
+        #[command(flatten)]
+        scrape: scrape::Scrape,
+    },
     /// Test every precondition on the source, the sink and the store, and show where each table
     /// will go.
     Check(check::Options),
@@ -88,6 +94,7 @@ pub fn main() -> ExitCode {
     } = Arguments::parse();
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
     let shows_progress = matches!(command, Command::Run(_) | Command::Verify(_) | Command::Operation(_));
+    let shows_progress = matches!(command, Command::Run { .. });
     let display = Display::install(shows_progress, log_format);
     let outcome = run_to_end(dispatch(command, &display));
     display.clear();
@@ -106,7 +113,9 @@ pub fn main() -> ExitCode {
 
 async fn dispatch(command: Command, display: &Display) -> Result<()> {
     match command {
-        Command::Run(files) => run::run(&files, stop_on_signal()?, display).await,
+        Command::Run { files, scrape } => {
+            run::run(&files, &scrape, stop_on_signal()?, display).await
+        }
         Command::Worker(options) => pod::run(options, stop_on_signal()?).await,
         Command::Check(options) => check::run(options).await,
         Command::Verify(options) => verify::run(options, display).await,

@@ -1,6 +1,6 @@
 //! Reads and writes a job's objects. Every request has a deadline.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
@@ -139,6 +139,17 @@ impl Store {
         let mut names: Vec<_> = names.map(String::from).collect();
         names.sort();
         Ok(names)
+    }
+
+    /// When each object directly in a folder was written, by its name.
+    pub(super) async fn times_written(&self, folder: &str) -> Result<BTreeMap<String, i64>> {
+        let mut times = BTreeMap::new();
+        for meta in self.listing(folder).await?.objects {
+            if let Some(name) = meta.location.filename() {
+                times.insert(name.to_owned(), meta.last_modified.timestamp_millis());
+            }
+        }
+        Ok(times)
     }
 
     pub async fn folders(&self, folder: &str) -> Result<Vec<String>> {

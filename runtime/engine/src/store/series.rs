@@ -11,6 +11,7 @@ use tailrace_crds::assignment::JobReport;
 
 use super::{
     objects::{CONCURRENT_REQUESTS, Store, blob_path, manifest_path},
+    old_lags::Undated,
     pages::Pages,
 };
 use crate::{
@@ -59,11 +60,15 @@ impl Series {
         let tables = Pages::load(&store, &manifest.table_pages).await?;
         let owned = Pages::load(&store, &manifest.owned_pages).await?;
         let kept = VecDeque::from([(manifest.header.sequence, manifest.blobs())]);
+        let undated = Undated::of(&manifest);
         let mut state = manifest.state;
         for (name, table) in tables.entries() {
             state.tables.insert(name, table);
         }
         state.sink.owned = owned.entries().collect();
+        if let Some(undated) = undated {
+            state.lags = Some(undated.estimate(&store, &state.tables).await);
+        }
         Ok((
             Self {
                 store,
