@@ -11,7 +11,7 @@ use tailrace_core::{
     position::Position,
     secrets::Secrets,
     snapshot::SnapshotReader,
-    source::{Description, Follower, History, Log, Source, SourceInfo, Start},
+    source::{Description, Follower, History, Log, Size, Sizes, Source, SourceInfo, Start},
     statement::Statement,
     table::TableName,
     target::Target,
@@ -115,6 +115,21 @@ impl Source for MongoDbSource {
             })));
         }
         Ok(descriptions)
+    }
+
+    async fn sizes(&self, tables: &[TableName]) -> Result<Sizes> {
+        let mut connection = self.connect().await?;
+        let mut sizes = Sizes::new();
+        for name in tables {
+            let request = rawdoc! {"collStats": &*name.table};
+            let stats = connection.run(&name.schema, request).await?;
+            let size = Size {
+                rows: number(&stats, "count").unwrap_or_default() as u64,
+                bytes: number(&stats, "size").unwrap_or_default() as u64,
+            };
+            sizes.insert(name.clone(), size);
+        }
+        Ok(sizes)
     }
 
     async fn locate(&self, start: &Start) -> Result<Position> {

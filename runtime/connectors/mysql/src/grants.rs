@@ -1,6 +1,9 @@
 //! What an account may do, as `SHOW GRANTS` tells it, with its active roles.
 
-use tailrace_core::fault::{Fault, Reason};
+use tailrace_core::{
+    fault::{Fault, Reason, Side},
+    finding::{Finding, Grant},
+};
 
 use super::{connection::Conn, sql};
 
@@ -154,6 +157,23 @@ impl Grants {
             self.statement(&missing.join(", "), place)
         );
         Some(Fault::intervene(Reason::MissingPrivilege, message))
+    }
+
+    /// It holds if none of the privileges is missing.
+    pub fn finding(
+        &self,
+        what: impl Into<String>,
+        side: Side,
+        privileges: &[&str],
+        place: Place<'_>,
+    ) -> Finding {
+        let statement = self.statement(&self.missing(privileges, place).join(", "), place);
+        let grant = match side {
+            Side::Source => Grant::OnSource(statement),
+            Side::Sink => Grant::OnSink(statement),
+        };
+        let lack = self.lack(&format!("the {side}"), privileges, place);
+        Finding::unless(what, lack).mended_by(grant)
     }
 }
 

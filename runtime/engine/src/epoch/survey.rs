@@ -20,9 +20,13 @@ use crate::{
 
 type Described = [(TableName, Description)];
 
+const TARGETS_EMPTY: &str = "new targets are empty";
+
 /// The captured tables, and the preconditions that concern them.
 pub struct Survey {
     pub tables: Vec<(TableName, Description)>,
+    /// Those that could not be described. A failed finding says why.
+    pub undescribed: Vec<TableName>,
     pub findings: Vec<Finding>,
 }
 
@@ -45,12 +49,15 @@ pub async fn survey(
         scope.review(&names),
     )];
     names.retain(|name| scope.captures(name));
-    let (mut tables, mut unreadable) = (Vec::new(), Vec::new());
+    let (mut tables, mut undescribed, mut unreadable) = (Vec::new(), Vec::new(), Vec::new());
     for (name, answer) in names.iter().zip(job.source.describe(&names, None).await?) {
         match answer {
             Ok(Some(description)) => tables.push((name.clone(), description)),
             Ok(None) => {}
-            Err(fault) => unreadable.push(fault.about(name)),
+            Err(fault) => {
+                undescribed.push(name.clone());
+                unreadable.push(fault.about(name));
+            }
         }
     }
     for (name, found) in &tables {
@@ -95,7 +102,11 @@ pub async fn survey(
     } else {
         findings.extend(job.source.review(&[], false).await?);
     }
-    Ok(Survey { tables, findings })
+    Ok(Survey {
+        tables,
+        undescribed,
+        findings,
+    })
 }
 
 async fn review_sink(
@@ -129,10 +140,16 @@ async fn review_sink(
         }
     }
     let occupied = job.sink.occupied(&must_be_empty).await?;
-    let mut findings = Finding::each(
-        "new targets are empty",
-        occupied.iter().map(Fault::occupied).collect(),
-    );
+    let mut failures = Vec::new();
+    for name in &occupied {
+        let mut remarks = Vec::new();
+        for target in targets.iter().filter(|target| target.name == *name) {
+            remarks.push((target.source.clone(), "its target has rows".to_owned()));
+        }
+        let failure = Finding::new(TARGETS_EMPTY, Err(Fault::occupied(name)));
+        failures.push(failure.with_remarks(remarks));
+    }
+    let mut findings = Finding::or_holding(TARGETS_EMPTY, failures);
     findings.extend(reviewed);
     Ok(findings)
 }

@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 
 use tailrace_core::{
-    fault::{Fault, Reason, Result},
+    fault::{Fault, Reason, Result, Side},
     finding::Finding,
     sink::{Owns, SinkInfo},
+    table::{DataType, TableName},
     target::Target,
 };
 use tailrace_crds::spec::{Delivery, Policy};
@@ -31,28 +32,23 @@ pub async fn inspect(site: &Site, job: &str, delivery: Delivery) -> Result<SinkI
         require_version(dialect, delivery),
     )];
     if delivery == Delivery::TwoPhase {
-        let lack = grants.lack("the sink", &["XA_RECOVER_ADMIN"], None);
-        findings.push(Finding::unless(
-            "the account may list prepared transactions",
-            lack,
-        ));
+        let what = "the account may list prepared transactions";
+        findings.push(grants.finding(what, Side::Sink, &["XA_RECOVER_ADMIN"], None));
     }
     let overrides = site.overrides(&mut conn, delivery).await?.join(", ");
     if !overrides.is_empty() && !grants.has_any(&["SUPER", "SYSTEM_VARIABLES_ADMIN"]) {
-        let lack = grants.lack("the sink", &["SESSION_VARIABLES_ADMIN"], None);
-        findings.push(Finding::unless(
-            format!("the account may set {overrides}"),
-            lack,
-        ));
+        let what = format!("the account may set {overrides}");
+        findings.push(grants.finding(what, Side::Sink, &["SESSION_VARIABLES_ADMIN"], None));
     }
     let mut registration = None;
     if delivery != Delivery::AtLeastOnce {
         let needed = [&WRITING[..], &RESHAPING[..3]].concat();
-        let lack = grants.lack("the sink", &needed, Some((&site.state_schema, None)));
-        if lack.is_none() {
+        let what = "the account may keep the ledger";
+        let finding = grants.finding(what, Side::Sink, &needed, Some((&site.state_schema, None)));
+        if finding.outcome.is_ok() {
             registration = ledger::registration(site, &mut conn, job).await?;
         }
-        findings.push(Finding::unless("the account may keep the ledger", lack));
+        findings.push(finding);
     }
     let lineage = registration.as_ref().map(|job| job.lineage.as_str());
     let connections = room::for_job(&mut conn, &site.server.user, lineage).await;
@@ -90,7 +86,8 @@ pub async fn review(
     let fault = |error| site.server.fault(error);
     let mut conn = site.server.connect("").await?;
     let grants = Grants::load(&mut conn).await.map_err(fault)?;
-    let mut findings = vec![takes_writes(site, &mut conn, &grants).await?];
+    let writable = takes_writes(site, &mut conn, &grants).await?;
+    let mut findings = vec![writable.with_remarks(numbers_as_text(targets))];
     let targets: Vec<_> = targets.iter().map(native::target).collect();
     let mut missing = BTreeMap::<&str, Vec<&str>>::new();
     let mut misfits = Vec::new();
@@ -129,10 +126,7 @@ pub async fn review(
             .filter(|privilege| lacking.contains(privilege))
             .collect();
         let what = format!("the account may write {} in the sink", sql::name(schema));
-        findings.push(Finding::unless(
-            what,
-            grants.lack("the sink", &lacking, Some((schema, None))),
-        ));
+        findings.push(grants.finding(what, Side::Sink, &lacking, Some((schema, None))));
     }
     findings.extend(Finding::each(
         "the targets that exist can take the source's rows",
@@ -145,6 +139,24 @@ pub async fn review(
         spoilt.into_values().collect(),
     ));
     Ok(findings)
+}
+
+/// MySQL has no number of any size and scale.
+fn numbers_as_text(targets: &[Target]) -> Vec<(TableName, String)> {
+    let mut remarks = Vec::new();
+    for target in targets {
+        let mut names = Vec::new();
+        for column in &target.def.columns {
+            if column.data_type == DataType::Numeric {
+                names.push(column.name.as_str());
+            }
+        }
+        if !names.is_empty() {
+            let remark = format!("too wide for DECIMAL, so text: {}", names.join(", "));
+            remarks.push((target.source.clone(), remark));
+        }
+    }
+    remarks
 }
 
 async fn takes_writes(site: &Site, conn: &mut Conn, grants: &Grants) -> Result<Finding> {

@@ -31,6 +31,7 @@ mod rows;
 mod scalar;
 mod select;
 pub mod sessions;
+mod sizes;
 mod snapshot;
 mod spool;
 mod time_zone;
@@ -47,7 +48,7 @@ use tailrace_core::{
     position::Position,
     secrets::Secrets,
     snapshot::SnapshotReader,
-    source::{Bookmark, Description, Follower, History, Log, Source, SourceInfo, Start},
+    source::{Bookmark, Description, Follower, History, Log, Sizes, Source, SourceInfo, Start},
     table::TableName,
     target::Target,
 };
@@ -185,6 +186,11 @@ impl Source for MySqlSource {
     ) -> Result<Vec<Result<Option<Description>>>> {
         let (origin, mut conn) = self.connect().await?;
         describe::tables(&origin, &mut conn, tables).await
+    }
+
+    async fn sizes(&self, tables: &[TableName]) -> Result<Sizes> {
+        let (origin, mut conn) = self.connect().await?;
+        sizes::read(&origin, &mut conn, tables).await
     }
 
     async fn locate(&self, start: &Start) -> Result<Position> {

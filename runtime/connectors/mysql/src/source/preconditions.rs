@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 
 use mysql_async::Row;
 use tailrace_core::{
-    fault::{Fault, Reason, Result},
-    finding::Finding,
+    fault::{Fault, Reason, Result, Side},
+    finding::{Finding, Grant},
     source::SourceInfo,
     target::Target,
 };
@@ -24,6 +24,9 @@ use crate::{
     error_code,
     grants::Grants,
 };
+
+/// In MariaDB.
+const TO_SEE_REPLICAS: &str = "REPLICATION MASTER ADMIN";
 
 /// `name` is this job's, among the server's replicas.
 pub async fn inspect(
@@ -46,11 +49,19 @@ pub async fn inspect(
         }
         None => Ok(()),
     };
+    let mut id_is_free = Finding::new("no other reader has the job's server id", id_is_free);
     let logs_replicated = replication::check(origin, conn).await;
+    let mut logs_replicated = Finding::new("the source logs what it replicates", logs_replicated);
+    // In MySQL, the privileges for the binlog also show these.
+    if origin.dialect.mariadb {
+        let grant = |privilege: &str| Grant::OnSource(grants.statement(privilege, None));
+        id_is_free = id_is_free.mended_by(grant(TO_SEE_REPLICAS));
+        logs_replicated = logs_replicated.mended_by(grant(replication::privilege_to_see(origin)));
+    }
     let logs_every_schema = require_no_filter(origin, conn).await;
     let hidden = visibility::check(origin, conn, &grants, selection)
         .await
-        .unwrap_or_else(|fault| vec![fault]);
+        .unwrap_or_else(|fault| vec![Finding::new(visibility::SEES_ALL, Err(fault))]);
     let mut findings = vec![
         Finding::new(
             "the source's version is supported",
@@ -75,18 +86,12 @@ pub async fn inspect(
                  clients reconnect",
             ),
         ),
-        Finding::unless(
-            "the account may read the source's binlog",
-            lack_of_binlog_privileges(&origin.dialect, &grants),
-        ),
-        Finding::new("the source logs what it replicates", logs_replicated),
+        may_read_binlog(&origin.dialect, &grants),
+        logs_replicated,
         Finding::new("the source logs every schema", logs_every_schema),
-        Finding::new("no other reader has the job's server id", id_is_free),
+        id_is_free,
     ];
-    findings.extend(Finding::each(
-        "the account sees all that the patterns can match in the source",
-        hidden,
-    ));
+    findings.extend(Finding::or_holding(visibility::SEES_ALL, hidden));
     Ok(SourceInfo {
         dialect: DIALECT,
         spells_ddl: true,
@@ -119,7 +124,7 @@ fn require_setting(name: &str, found: &str, needed: &str, remedy: &str) -> Resul
     Ok(())
 }
 
-fn lack_of_binlog_privileges(dialect: &Dialect, grants: &Grants) -> Option<Fault> {
+fn may_read_binlog(dialect: &Dialect, grants: &Grants) -> Finding {
     let mut needed = vec!["REPLICATION SLAVE"];
     // SUPER stands in for the second.
     if !grants.has_any(&["SUPER"]) {
@@ -129,7 +134,8 @@ fn lack_of_binlog_privileges(dialect: &Dialect, grants: &Grants) -> Option<Fault
             "REPLICATION CLIENT"
         });
     }
-    grants.lack("the source", &needed, None)
+    let what = "the account may read the source's binlog";
+    grants.finding(what, Side::Source, &needed, None)
 }
 
 /// The server filters a statement by its session's default schema, whichever table the statement is
@@ -180,7 +186,7 @@ async fn require_free_id(
             let message = format!(
                 "spec.source.mysql.serverId: the account may not see whether another replica \
                  reads the source as {id}; leave it out, or {}",
-                grants.statement("REPLICATION MASTER ADMIN", None)
+                grants.statement(TO_SEE_REPLICAS, None)
             );
             return Err(Fault::intervene(Reason::MissingPrivilege, message));
         }
@@ -222,10 +228,8 @@ pub async fn review(
         .await
         .map_err(|error| origin.server.fault(error))?;
     let finding = |schema: &str| {
-        Finding::unless(
-            format!("the account may lock tables in {schema} for their snapshot"),
-            grants.lack("the source", &["LOCK TABLES"], Some((schema, None))),
-        )
+        let what = format!("the account may lock tables in {schema} for their snapshot");
+        grants.finding(what, Side::Source, &["LOCK TABLES"], Some((schema, None)))
     };
     let mut findings: Vec<_> = locked.into_iter().map(finding).collect();
     findings.extend(rds::review(origin, conn, &grants).await?);

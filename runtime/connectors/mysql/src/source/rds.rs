@@ -3,7 +3,7 @@
 use mysql_async::{Error, Row};
 use tailrace_core::{
     fault::{Fault, Reason, Result},
-    finding::Finding,
+    finding::{Finding, Grant},
 };
 
 use super::origin::{Origin, cell, misconfigured};
@@ -28,7 +28,15 @@ pub async fn review(origin: &Origin, conn: &mut Conn, grants: &Grants) -> Result
         return Ok(None);
     }
     let outcome = require_retention(origin, conn, grants).await;
-    Ok(Some(Finding::new("RDS retains the binary log", outcome)))
+    let finding = Finding::new("RDS retains the binary log", outcome);
+    Ok(Some(finding.mended_by(Grant::OnSource(grant(grants)))))
+}
+
+fn grant(grants: &Grants) -> String {
+    format!(
+        "GRANT EXECUTE ON PROCEDURE mysql.rds_show_configuration TO {}",
+        grants.account
+    )
 }
 
 async fn require_retention(origin: &Origin, conn: &mut Conn, grants: &Grants) -> Result<()> {
@@ -40,9 +48,8 @@ async fn require_retention(origin: &Origin, conn: &mut Conn, grants: &Grants) ->
         }
     }
     let message = format!(
-        "the source is on RDS, and the account may not see its {SETTING}; GRANT EXECUTE ON \
-         PROCEDURE mysql.rds_show_configuration TO {}",
-        grants.account
+        "the source is on RDS, and the account may not see its {SETTING}; {}",
+        grant(grants)
     );
     Err(Fault::intervene(Reason::MissingPrivilege, message))
 }

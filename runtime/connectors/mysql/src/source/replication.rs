@@ -110,6 +110,15 @@ async fn channels(origin: &Origin, conn: &mut Conn) -> Result<Channels> {
     }
 }
 
+/// The one for which MariaDB shows its replica connections.
+pub fn privilege_to_see(origin: &Origin) -> &'static str {
+    if origin.dialect.version >= 100509 {
+        "SLAVE MONITOR"
+    } else {
+        "REPLICATION SLAVE ADMIN"
+    }
+}
+
 async fn require(origin: &Origin, conn: &mut Conn, verdict: Verdict) -> Result<()> {
     let name = if origin.dialect.is_mysql_since(80026) {
         "log_replica_updates"
@@ -124,15 +133,10 @@ async fn require(origin: &Origin, conn: &mut Conn, verdict: Verdict) -> Result<(
             let grants = Grants::load(conn)
                 .await
                 .map_err(|error| origin.server.fault(error))?;
-            let privilege = if origin.dialect.version >= 100509 {
-                "SLAVE MONITOR"
-            } else {
-                "REPLICATION SLAVE ADMIN"
-            };
             let message = format!(
                 "the source has {name} = OFF and has been a replica, and the account may not see \
                  whether it still is one; {}",
-                grants.statement(privilege, None)
+                grants.statement(privilege_to_see(origin), None)
             );
             return Err(Fault::intervene(Reason::MissingPrivilege, message));
         }

@@ -9,11 +9,16 @@
 use std::collections::BTreeSet;
 
 use mysql_async::Row;
-use tailrace_core::fault::{Fault, Reason, Result};
+use tailrace_core::{
+    fault::{Fault, Reason, Result},
+    finding::{Finding, Grant},
+};
 use tailrace_crds::selection::Patterns;
 
 use super::origin::Origin;
 use crate::{catalog::SYSTEM_SCHEMAS, connection::Conn, error_code, grants::Grants, sql};
+
+pub const SEES_ALL: &str = "the account sees all that the patterns can match in the source";
 
 /// No table or schema is expected to have this name, nor any grant to name it.
 const ABSENT: &str = "tailrace-probe";
@@ -160,13 +165,13 @@ async fn known_schemas(origin: &Origin, conn: &mut Conn, grants: &Grants) -> Res
     Ok(schemas)
 }
 
-/// A fault for each place in which tables could be missed.
+/// A failure for each place in which tables could be missed.
 pub async fn check(
     origin: &Origin,
     conn: &mut Conn,
     grants: &Grants,
     selection: &Selection,
-) -> Result<Vec<Fault>> {
+) -> Result<Vec<Finding>> {
     let mut patterns = Vec::new();
     for (index, text) in selection.patterns.iter().enumerate() {
         let invalid = || {
@@ -180,7 +185,7 @@ pub async fn check(
     let is_reserved = |schema: &str| {
         SYSTEM_SCHEMAS.contains(&schema) || schema == "tailrace" || schema == selection.state_schema
     };
-    let (mut faults, mut partly_seen) = (Vec::new(), BTreeSet::new());
+    let (mut failures, mut partly_seen) = (Vec::new(), BTreeSet::new());
     for (index, pattern) in patterns.iter().enumerate() {
         let schemas = match (&pattern.schema, &pattern.table) {
             _ if pattern.excludes => continue,
@@ -189,12 +194,12 @@ pub async fn check(
             (Part::Name(schema), Part::Wildcard { .. }) => vec![schema.clone()],
             (Part::Wildcard { prefix }, _) => {
                 if !sees_schemas(origin, conn, grants, prefix).await? {
+                    let grant = grants.statement("SHOW DATABASES", None);
                     let message = format!(
                         "spec.source.tables[{index}] can match schemas that the source hides from \
-                         the account; name each schema there, or {}",
-                        grants.statement("SHOW DATABASES", None)
+                         the account; name each schema there, or {grant}"
                     );
-                    faults.push(Fault::intervene(Reason::MissingPrivilege, message));
+                    failures.push(Finding::lacking(SEES_ALL, message, Grant::OnSource(grant)));
                 }
                 known_schemas(origin, conn, grants).await?
             }
@@ -217,14 +222,14 @@ pub async fn check(
         }
     }
     for schema in partly_seen {
+        let grant = grants.statement("SELECT", Some((schema.as_str(), None)));
         let message = format!(
             "a wildcard in spec.source.tables can match tables in {schema} that the source hides \
-             from the account; name each table there, exclude the schema, or {}",
-            grants.statement("SELECT", Some((schema.as_str(), None)))
+             from the account; name each table there, exclude the schema, or {grant}"
         );
-        faults.push(Fault::intervene(Reason::MissingPrivilege, message));
+        failures.push(Finding::lacking(SEES_ALL, message, Grant::OnSource(grant)));
     }
-    Ok(faults)
+    Ok(failures)
 }
 
 #[cfg(test)]

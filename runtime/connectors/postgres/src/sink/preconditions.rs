@@ -4,11 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use tailrace_core::{
     fault::{Fault, Reason, Result},
-    finding::Finding,
+    finding::{Finding, Grant},
     sink::{Owns, SinkInfo},
+    table::TableName,
     target::Target,
 };
-use tailrace_crds::spec::{Delivery, Policy};
+use tailrace_crds::spec::{Delivery, InvalidDates, Policy};
 use tailrace_postgres_types::DIALECT;
 
 use super::{
@@ -27,21 +28,43 @@ const PREPARED: &str = "SELECT 'max_prepared_transactions is 0; run ALTER SYSTEM
                         restart the server' WHERE current_setting('max_prepared_transactions') = \
                         '0'";
 
-async fn lack(connection: &Connection, query: &str, parameters: &[&str]) -> Result<Option<Fault>> {
-    let remedy = connection.list::<String>(query, parameters).await?.pop();
-    Ok(remedy.map(|remedy| {
-        Fault::intervene(
-            Reason::MissingPrivilege,
-            format!("the sink's account lacks a privilege; run {remedy}"),
-        )
-    }))
+const MAY_WRITE: &str = "the account may write the targets";
+/// From this version on, the right to change a setting can be granted.
+const SETTINGS_GRANTED_FROM: i32 = 150_000;
+
+fn lacking(what: &str, grant: String) -> Finding {
+    let message = format!("the sink's account lacks a privilege; run {grant}");
+    Finding::lacking(what, message, Grant::OnSink(grant))
+}
+
+/// The query gives the statement that grants what is missing, if anything is.
+async fn lack(connection: &Connection, query: &str, parameters: &[&str]) -> Result<Option<String>> {
+    Ok(connection.list::<String>(query, parameters).await?.pop())
+}
+
+/// For an account that may not write as a replica.
+async fn lack_of_replica_role(
+    connection: &Connection,
+    name: &TableName,
+) -> Result<Option<Finding>> {
+    let Err(fault) = fidelity::require_inert(connection, name).await else {
+        return Ok(None);
+    };
+    let failure = Finding::new(MAY_WRITE, Err(fault));
+    if connection.version().await? < SETTINGS_GRANTED_FROM {
+        return Ok(Some(failure));
+    }
+    let query =
+        "SELECT format('GRANT SET ON PARAMETER session_replication_role TO %I', current_user)";
+    let grant: String = connection.value(query, &[]).await?;
+    Ok(Some(failure.mended_by(Grant::OnSink(grant))))
 }
 
 async fn lack_in_schema(
     connection: &Connection,
     schema: &str,
     creates: bool,
-) -> Result<Option<Fault>> {
+) -> Result<Option<String>> {
     let query = "SELECT CASE WHEN n.oid IS NULL THEN format('GRANT CREATE ON DATABASE %I TO %I', \
                  current_database(), current_user) ELSE format('GRANT USAGE, CREATE ON SCHEMA %I \
                  TO %I', $1, current_user) END FROM (SELECT) one LEFT JOIN pg_namespace n ON \
@@ -60,7 +83,7 @@ async fn lack_on_table(
     connection: &Connection,
     sink: &Relation,
     policy: Policy,
-) -> Result<Option<Fault>> {
+) -> Result<Option<String>> {
     let query = match policy {
         Policy::Evolve | Policy::Lenient => {
             "SELECT format('ALTER TABLE %s OWNER TO %I', oid::regclass, current_user) FROM \
@@ -94,11 +117,14 @@ pub async fn inspect(site: &Site, job: &str, delivery: Delivery) -> Result<SinkI
     }
     let mut registration = None;
     if delivery != Delivery::AtLeastOnce {
-        let lack = lack_in_schema(&connection, &site.state_schema, true).await?;
-        if lack.is_none() {
-            registration = site.registration(&connection, job).await?;
+        let what = "the account may keep the ledger";
+        match lack_in_schema(&connection, &site.state_schema, true).await? {
+            Some(grant) => findings.push(lacking(what, grant)),
+            None => {
+                registration = site.registration(&connection, job).await?;
+                findings.push(Finding::new(what, Ok(())));
+            }
         }
-        findings.push(Finding::unless("the account may keep the ledger", lack));
     }
     let connections = room::for_job(&connection, registration.as_ref(), delivery).await?;
     Ok(SinkInfo {
@@ -119,7 +145,8 @@ pub async fn review(
     owns: Owns<'_>,
 ) -> Result<Vec<Finding>> {
     let connection = site.server.connect().await?;
-    let mut findings = vec![takes_writes(&connection).await?];
+    let writable = takes_writes(&connection).await?;
+    let mut findings = vec![writable.with_remarks(unfit_dates(site, targets))];
     let names: Vec<_> = targets.iter().map(|target| target.name.clone()).collect();
     let existing = catalog::read(&connection, None, &names, &[]).await?;
     let existing: BTreeMap<_, _> = existing.iter().map(|sink| (&sink.name, sink)).collect();
@@ -134,7 +161,9 @@ pub async fn review(
             || names
                 .iter()
                 .any(|name| name.schema == *schema && !existing.contains_key(name));
-        lacks.extend(lack_in_schema(&connection, schema, creates).await?);
+        if let Some(grant) = lack_in_schema(&connection, schema, creates).await? {
+            lacks.push(lacking(MAY_WRITE, grant));
+        }
     }
     let may_be_replica = fidelity::become_replica(&connection).await?;
     for target in targets {
@@ -142,13 +171,11 @@ pub async fn review(
         let Some(&sink) = existing.get(&target.name) else {
             continue;
         };
-        lacks.extend(lack_on_table(&connection, sink, policy).await?);
+        if let Some(grant) = lack_on_table(&connection, sink, policy).await? {
+            lacks.push(lacking(MAY_WRITE, grant));
+        }
         if !may_be_replica {
-            lacks.extend(
-                fidelity::require_inert(&connection, &target.name)
-                    .await
-                    .err(),
-            );
+            lacks.extend(lack_of_replica_role(&connection, &target.name).await?);
         }
         misfits.extend(
             fidelity::require_logged(&connection, &target.name)
@@ -159,12 +186,28 @@ pub async fn review(
             misfits.extend(require_fit(target, sink).err());
         }
     }
-    findings.extend(Finding::each("the account may write the targets", lacks));
+    findings.extend(Finding::or_holding(MAY_WRITE, lacks));
     findings.extend(Finding::each(
         "the targets that exist can take the source's rows",
         misfits,
     ));
     Ok(findings)
+}
+
+/// Another kind of source may have zero dates, which PostgreSQL cannot hold.
+fn unfit_dates(site: &Site, targets: &[Target]) -> Vec<(TableName, String)> {
+    if site.source.is_some() || site.replacements.dates != InvalidDates::Stall {
+        return Vec::new();
+    }
+    let mut remarks = Vec::new();
+    for target in targets {
+        let mut columns = target.def.columns.iter();
+        if columns.any(|column| column.data_type.has_date()) {
+            let remark = "a zero date would pause it: see invalidDates";
+            remarks.push((target.source.clone(), remark.to_owned()));
+        }
+    }
+    remarks
 }
 
 async fn takes_writes(connection: &Connection) -> Result<Finding> {

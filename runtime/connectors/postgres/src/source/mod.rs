@@ -18,6 +18,7 @@ mod interpreter;
 mod log;
 mod names;
 mod outlook;
+mod ownership;
 pub mod pgoutput;
 mod preconditions;
 mod publication;
@@ -25,6 +26,7 @@ mod reading;
 mod register;
 mod rows;
 mod site;
+mod sizes;
 mod slot;
 mod timelines;
 mod watcher;
@@ -42,7 +44,9 @@ use tailrace_core::{
     position::Position,
     secrets::Secrets,
     snapshot::SnapshotReader,
-    source::{Bookmark, Description, Follower, History, Log, Outlook, Source, SourceInfo, Start},
+    source::{
+        Bookmark, Description, Follower, History, Log, Outlook, Sizes, Source, SourceInfo, Start,
+    },
     statement::Statement,
     table::TableName,
     target::Target,
@@ -110,6 +114,7 @@ impl Source for PostgresSource {
                     format!("{table} can be given REPLICA IDENTITY FULL, and will be"),
                     Ok(()),
                 )
+                .with_remarks(vec![(table.clone(), "gets REPLICA IDENTITY FULL".into())])
             });
         }
         Ok(findings)
@@ -156,14 +161,22 @@ impl Source for PostgresSource {
         Ok(descriptions)
     }
 
+    async fn sizes(&self, tables: &[TableName]) -> Result<Sizes> {
+        sizes::read(&self.visit(None).await?.publication, tables).await
+    }
+
     async fn handover(&self, tables: &[TableName]) -> Result<Vec<String>> {
-        if self.spec.publication.is_none() {
-            return Ok(Vec::new());
-        }
         let site = self.visit(None).await?;
         let publication = &site.publication;
-        let mut statements = handover::of_server(publication, &site.slot()).await?;
+        let mut statements = match publication.owner {
+            Owner::Job => Vec::new(),
+            Owner::Administrator => handover::of_server(publication, &site.slot()).await?,
+        };
         for relation in publication.read(tables, &[]).await? {
+            if publication.owner == Owner::Job {
+                statements.extend(ownership::statements(&publication.connection, &relation).await?);
+                continue;
+            }
             // What would make the application's updates fail is refused by name, and not handed over.
             let is_possible = publication.require_supported(&relation).is_ok()
                 && (publication

@@ -2,7 +2,7 @@
 
 use tailrace_core::{
     fault::{Fault, Reason, Result},
-    finding::Finding,
+    finding::{Finding, Grant},
 };
 
 use super::{
@@ -24,19 +24,13 @@ const OLDEST_STANDBY: i32 = 160_000;
 type Rule = (&'static str, Reason, &'static str);
 
 /// For the server that the job reads.
-const OF_READER: [Rule; 7] = [
+const OF_READER: [Rule; 5] = [
     (
         "the server keeps the catalog rows that its slots need",
         Reason::SourceMisconfigured,
         "SELECT 'it is a standby whose slot any vacuum on the primary would invalidate; run ALTER SYSTEM \
          SET hot_standby_feedback = on there, and give it a primary_slot_name' WHERE pg_is_in_recovery() \
          AND NOT current_setting('hot_standby_feedback')::bool",
-    ),
-    (
-        "the server can end the job's reads by itself",
-        Reason::MissingPrivilege,
-        "SELECT format('the account cannot run a DO block; run GRANT USAGE ON LANGUAGE plpgsql TO %I', \
-         current_user) WHERE NOT has_language_privilege('plpgsql', 'USAGE')",
     ),
     (
         "the WAL is logical",
@@ -65,23 +59,56 @@ const OF_READER: [Rule; 7] = [
         "SELECT 'its encoding is SQL_ASCII, which says nothing of what its text means; convert \
          the database to UTF8' WHERE current_setting('server_encoding') = 'SQL_ASCII'",
     ),
-    (
-        "the account may read the WAL",
-        Reason::MissingPrivilege,
-        "SELECT format('the account lacks REPLICATION; run ALTER ROLE %I REPLICATION', \
-         current_user) WHERE NOT EXISTS ( SELECT FROM pg_roles WHERE (rolname = current_user AND \
-         (rolreplication OR rolsuper)) OR (rolname = 'rds_replication' AND pg_has_role(oid, \
-         'USAGE')))",
-    ),
 ];
 
-const OF_PUBLISHER: Rule = (
-    "the account may make a publication",
-    Reason::MissingPrivilege,
-    "SELECT format('the account cannot make a publication; run GRANT CREATE ON DATABASE %I TO %I, or \
-     have an administrator make one and name it in spec.source.postgres.publication', \
-     current_database(), current_user) WHERE NOT has_database_privilege(current_database(), 'CREATE')",
-);
+/// Something that the account must be allowed.
+struct Privilege {
+    what: &'static str,
+    /// What is wrong without it.
+    lack: &'static str,
+    /// Gives the statement that grants it, unless the account has it.
+    query: &'static str,
+    /// Ends the message.
+    otherwise: &'static str,
+}
+
+const TO_RUN_BLOCKS: Privilege = Privilege {
+    what: "the server can end the job's reads by itself",
+    lack: "the account cannot run a DO block",
+    query: "SELECT format('GRANT USAGE ON LANGUAGE plpgsql TO %I', current_user) \
+            WHERE NOT has_language_privilege('plpgsql', 'USAGE')",
+    otherwise: "",
+};
+
+/// Amazon RDS lets nobody give the attribute, and has a role in its place.
+const TO_REPLICATE: Privilege = Privilege {
+    what: "the account may read the WAL",
+    lack: "the account lacks REPLICATION",
+    query: "SELECT format(CASE WHEN to_regrole('rds_replication') IS NULL \
+            THEN 'ALTER ROLE %I REPLICATION' ELSE 'GRANT rds_replication TO %I' END, current_user) \
+            WHERE NOT EXISTS (SELECT FROM pg_roles \
+            WHERE (rolname = current_user AND (rolreplication OR rolsuper)) \
+            OR (rolname = 'rds_replication' AND pg_has_role(oid, 'USAGE')))",
+    otherwise: "",
+};
+
+const TO_PUBLISH: Privilege = Privilege {
+    what: "the account may make a publication",
+    lack: "the account cannot make a publication",
+    query: "SELECT format('GRANT CREATE ON DATABASE %I TO %I', current_database(), current_user) \
+            WHERE NOT has_database_privilege(current_database(), 'CREATE')",
+    otherwise: ", or have an administrator make one and name it in spec.source.postgres.publication",
+};
+
+impl Privilege {
+    async fn finding(&self, connection: &Connection) -> Result<Finding> {
+        let Some(grant) = connection.list::<String>(self.query, &[]).await?.pop() else {
+            return Ok(Finding::new(self.what, Ok(())));
+        };
+        let message = format!("the source: {}; run {grant}{}", self.lack, self.otherwise);
+        Ok(Finding::lacking(self.what, message, Grant::OnSource(grant)))
+    }
+}
 
 const BOUNDED_WAL: &str = "SELECT 'max_slot_wal_keep_size is not set, so a job that is down for long \
                            fills the source''s disk; set it below what that can hold' WHERE \
@@ -99,8 +126,10 @@ pub async fn findings(publication: &Publication, slot: &Slot<'_>) -> Result<Vec<
     for rule in OF_READER {
         findings.push(apply(rule, reader).await?);
     }
+    findings.push(TO_RUN_BLOCKS.finding(reader).await?);
+    findings.push(TO_REPLICATE.finding(reader).await?);
     match publication.owner {
-        Owner::Job => findings.push(apply(OF_PUBLISHER, primary).await?),
+        Owner::Job => findings.push(TO_PUBLISH.finding(primary).await?),
         Owner::Administrator => findings.extend(handover::findings(publication, slot).await?),
     }
     findings.extend([

@@ -23,6 +23,7 @@ use super::{
     briefly::briefly,
     identity,
     names::{Names, Owner},
+    ownership,
 };
 use crate::{
     catalog::{self, Capture, Part, Relation},
@@ -159,7 +160,7 @@ impl Publication {
     /// Fails with the reason why the table cannot be published, if there is one.
     pub async fn review(&self, relation: &Relation, identity: ReplicaIdentity) -> Result<()> {
         self.require_supported(relation)?;
-        self.require_owner(relation).await?;
+        ownership::require(&self.connection, relation).await?;
         self.require_identity(relation, identity).await
     }
 
@@ -187,22 +188,6 @@ impl Publication {
                     heir.name
                 ));
             }
-        }
-        Ok(())
-    }
-
-    async fn require_owner(&self, relation: &Relation) -> Result<()> {
-        let oids = relation.oids();
-        let query = "SELECT CASE WHEN NOT pg_has_role(relowner, 'USAGE') THEN format('only its \
-                     owner can publish it; run GRANT %s TO %I, or have an administrator make \
-                     a publication and name it in spec.source.postgres.publication', \
-                     relowner::regrole, current_user) \
-                     ELSE format('run GRANT USAGE ON SCHEMA %s TO %I', \
-                     relnamespace::regnamespace, current_user) END FROM pg_class WHERE oid = ANY \
-                     ($1::oid[]) AND NOT (pg_has_role(relowner, 'USAGE') AND \
-                     has_schema_privilege(relnamespace, 'USAGE'))";
-        if let Some(remedy) = self.connection.list::<String>(query, &[&oids]).await?.pop() {
-            return Err(Fault::intervene(Reason::MissingPrivilege, remedy));
         }
         Ok(())
     }

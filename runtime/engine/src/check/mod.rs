@@ -1,19 +1,23 @@
 //! Every precondition of a job at once. A new job asks the same when it starts, and stops at the
 //! first fault.
 
+mod foresight;
+mod listing;
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
 use tailrace_core::{
-    fault::{Fault, Reason, Result},
-    finding::Finding,
+    fault::{Fault, Reason, Result, Side},
+    finding::{Finding, Grant},
     sink::SinkInfo,
     source::SourceInfo,
-    table::TableName,
-    target::Target,
 };
 
+pub use self::listing::Listed;
 use crate::{
     epoch::{claim, lost_log, savepoint, survey::survey},
     job::Job,
-    scope::Scope,
     shares::LEAST_CONNECTIONS,
     state::{State, header::Header},
     store::{Store, load_state},
@@ -21,12 +25,12 @@ use crate::{
 };
 
 /// What `tailrace check` prints.
-#[derive(Default)]
+#[derive(Serialize, Deserialize, Default)]
 pub struct Checked {
     pub findings: Vec<Finding>,
-    /// Each source table with its target, and what is special about it.
-    pub mapping: Vec<(TableName, TableName, Vec<&'static str>)>,
-    /// The statements that the source's administrator has yet to run.
+    /// The captured tables, in the order of their names.
+    pub tables: Vec<Listed>,
+    /// What the source's administrator has yet to run for those tables.
     pub handover: Vec<String>,
 }
 
@@ -79,12 +83,48 @@ pub async fn run(job: &Job) -> Checked {
     if outcome.is_err() {
         checked.note(TABLES_LISTED, outcome);
     }
+    if !checked.statements(Side::Source).is_empty() {
+        let foreseen = foresight::grants(job, &source, &sink, &checked.tables).await;
+        checked.add_new_grants(foreseen);
+    }
     checked
 }
 
 const TABLES_LISTED: &str = "the tables can be listed";
 
 impl Checked {
+    /// All that the server's administrator has yet to run, in order, with no semicolons.
+    pub fn statements(&self, side: Side) -> Vec<&str> {
+        let mut statements = Vec::new();
+        for finding in &self.findings {
+            match (&finding.grant, side) {
+                (Some(Grant::OnSource(statement)), Side::Source)
+                | (Some(Grant::OnSink(statement)), Side::Sink) => {
+                    statements.push(statement.as_str())
+                }
+                _ => {}
+            }
+        }
+        if side == Side::Source {
+            statements.extend(self.handover.iter().map(String::as_str));
+        }
+        let mut seen = BTreeSet::new();
+        statements.retain(|statement| seen.insert(*statement));
+        statements
+    }
+
+    fn add_new_grants(&mut self, findings: Vec<Finding>) {
+        for finding in findings {
+            if self
+                .findings
+                .iter()
+                .all(|known| known.grant != finding.grant)
+            {
+                self.findings.push(finding);
+            }
+        }
+    }
+
     /// Returns the value, or else has recorded the fault.
     fn note<T>(&mut self, what: &str, outcome: Result<T>) -> Option<T> {
         match outcome {
@@ -160,27 +200,18 @@ impl Checked {
         let mut captured = job.source.tables().await?;
         captured.retain(|name| scope.captures(name));
         self.handover = job.source.handover(&captured).await?;
-        let found = survey(job, &mut scope, &job.spec.source.startup, &owned).await?;
+        // A size is only shown, so one that cannot be had fails no check.
+        let sizes = job.source.sizes(&captured).await.unwrap_or_default();
+        let found = match survey(job, &mut scope, &job.spec.source.startup, &owned).await {
+            Ok(found) => found,
+            Err(fault) => {
+                self.tables = listing::undescribed(&scope, &captured, &sizes);
+                return Err(fault);
+            }
+        };
+        self.tables = listing::surveyed(&scope, &found, &sizes);
         self.note(TABLES_LISTED, Ok(()));
         self.findings.extend(found.findings);
-        for (name, description) in found.tables {
-            match scope.destination(0, &name, &description.def) {
-                Ok(destination) => {
-                    let traits = traits(&scope, &destination.target);
-                    self.mapping
-                        .push((name, destination.target.name.clone(), traits));
-                }
-                // The survey has its fault, and the table must not seem to be left out.
-                Err(_) => {
-                    let target = scope.target_name(&name);
-                    self.mapping.push((
-                        name,
-                        target,
-                        vec!["cannot be written: see the failed check"],
-                    ));
-                }
-            }
-        }
         Ok(())
     }
 }
@@ -201,21 +232,4 @@ fn require_room(offered: u32) -> Result<()> {
          {LEAST_CONNECTIONS}; raise the connection limit of its account, or of the server"
     );
     Err(Fault::intervene(Reason::TooManyConnections, message))
-}
-
-fn traits(scope: &Scope, target: &Target) -> Vec<&'static str> {
-    let mut traits = Vec::new();
-    if target.shared {
-        traits.push("shared");
-    }
-    if scope.is_transformed(&target.source) {
-        traits.push("transformed");
-    }
-    if target.key.is_empty() {
-        traits.push("no key: snapshotted in one piece, under a brief lock");
-    }
-    if target.spread.is_empty() && !scope.sink.takes_ordered_batches {
-        traits.push("one writer");
-    }
-    traits
 }
