@@ -11,6 +11,7 @@ mod duration;
 pub mod endpoint;
 pub mod events;
 mod invalid;
+pub mod json_schema;
 pub mod manifest;
 pub mod message;
 pub mod mongodb;

@@ -1,8 +1,9 @@
-//! Prints the CustomResourceDefinition or, given `reference`, the manual's page of its fields.
+//! Prints the CustomResourceDefinition; or, given `reference`, the manual's page of its fields; or,
+//! given `schema`, the JSON Schema for editors.
 
 use kube::CustomResourceExt;
 use serde_json::Value;
-use tailrace_crds::{CdcJob, Invalid, yaml};
+use tailrace_crds::{CdcJob, Invalid, json_schema, yaml};
 
 fn one_line(text: &Value) -> String {
     text.as_str()
@@ -87,13 +88,10 @@ fn reference() -> Result<String, Invalid> {
 }
 
 fn main() -> Result<(), Invalid> {
-    let wants_reference = std::env::args()
-        .nth(1)
-        .is_some_and(|word| word == "reference");
-    let text = if wants_reference {
-        reference()?
-    } else {
-        yaml::to_string(&CdcJob::crd())?
+    let text = match std::env::args().nth(1).as_deref() {
+        Some("reference") => reference()?,
+        Some("schema") => format!("{:#}\n", json_schema::of_job_files()),
+        _ => yaml::to_string(&CdcJob::crd())?,
     };
     print!("{text}");
     Ok(())
