@@ -1,4 +1,5 @@
-//! Turns the job files of other programs into a CdcJob: bytes in, text and notes out.
+//! Turns the job files of other programs, or two servers' URLs, into a CdcJob: bytes in, text and
+//! notes out.
 
 mod debezium;
 mod flink;
@@ -17,6 +18,7 @@ mod sql;
 #[cfg(test)]
 mod tests;
 mod ticdc;
+pub mod urls;
 mod work;
 
 use tailrace_core::fault::Result;

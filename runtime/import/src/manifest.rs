@@ -57,14 +57,9 @@ fn pruned(value: Value) -> Value {
 
 pub fn print(job: &Job, settings: &Settings, notes: &mut Notes) -> Result<String> {
     let name = settings.name.clone().unwrap_or_else(|| default_name(job));
-    let secret_name = format!("{name}-passwords");
-    let metadata = |name: &str| pruned(json!({"name": name, "namespace": settings.namespace}));
-    let secret = pruned(json!({
-        "apiVersion": "v1",
-        "kind": "Secret",
-        "metadata": metadata(&secret_name),
-        "stringData": {"source": job.source.password, "sink": job.sink.password},
-    }));
+    let secret_name = secret_name(&name);
+    let namespace = settings.namespace.as_deref();
+    let passwords = json!({"source": job.source.password, "sink": job.sink.password});
     let mut source = json!({
         "tables": patterns(&job.tables, &job.excluded),
         "startup": job.startup,
@@ -92,19 +87,45 @@ pub fn print(job: &Job, settings: &Settings, notes: &mut Notes) -> Result<String
             json!({"sourceRowsPerSecond": job.rows_per_second}),
         ),
     ]);
-    let resource = Resource {
-        api_version: "tailrace.dev/v1alpha1",
-        kind: "CdcJob",
-        metadata: metadata(&name),
-        spec,
-    };
     let text = format!(
         "{}---\n{}",
-        yaml::to_string(&secret)?,
-        yaml::to_string(&resource)?
+        secret_yaml(&secret_name, namespace, passwords)?,
+        job_yaml(&name, namespace, spec)?
     );
     Manifests::default().add_file("the CdcJob would be invalid", text.as_bytes())?;
     Ok(text)
+}
+
+fn metadata(name: &str, namespace: Option<&str>) -> Value {
+    pruned(json!({"name": name, "namespace": namespace}))
+}
+
+pub fn job_yaml(name: &str, namespace: Option<&str>, spec: Fields) -> Result<String> {
+    let resource = Resource {
+        api_version: "tailrace.dev/v1alpha1",
+        kind: "CdcJob",
+        metadata: metadata(name, namespace),
+        spec,
+    };
+    Ok(yaml::to_string(&resource)?)
+}
+
+pub fn secret_name(job: &str) -> String {
+    format!("{job}-passwords")
+}
+
+pub fn secret_yaml(name: &str, namespace: Option<&str>, values: Value) -> Result<String> {
+    let secret = pruned(json!({
+        "apiVersion": "v1",
+        "kind": "Secret",
+        "metadata": metadata(name, namespace),
+        "stringData": values,
+    }));
+    Ok(yaml::to_string(&secret)?)
+}
+
+pub fn reference(secret: &str, key: &str) -> Value {
+    json!({"secretKeyRef": {"name": secret, "key": key}})
 }
 
 fn default_name(job: &Job) -> String {
@@ -116,7 +137,7 @@ fn default_name(job: &Job) -> String {
 }
 
 /// A name that Kubernetes takes, if the text has any letters or digits for one.
-fn slug(text: &str) -> Option<String> {
+pub fn slug(text: &str) -> Option<String> {
     let text: String = text.to_ascii_lowercase().chars().take(50).collect();
     let words: Vec<_> = text
         .split(|c: char| !c.is_ascii_alphanumeric())
@@ -130,7 +151,7 @@ fn slug(text: &str) -> Option<String> {
 
 fn server(server: &Server, secret: &str, key: &str) -> Value {
     let password = match server.password {
-        Some(_) => json!({"secretKeyRef": {"name": secret, "key": key}}),
+        Some(_) => reference(secret, key),
         None => Value::Null,
     };
     let database = match server.kind {

@@ -37,12 +37,12 @@ pub struct Server {
 
 /// What a driver is told to do, in MySQL's, MariaDB's and PostgreSQL's words.
 #[derive(Clone, Copy)]
-enum Encryption {
+pub enum Encryption {
     Is(TlsMode),
     IfOffered,
 }
 
-const SSL_MODES: [(&str, Encryption); 13] = [
+pub const SSL_MODES: [(&str, Encryption); 13] = [
     ("disable", Encryption::Is(TlsMode::Disable)),
     ("disabled", Encryption::Is(TlsMode::Disable)),
     ("allow", Encryption::IfOffered),
@@ -57,6 +57,29 @@ const SSL_MODES: [(&str, Encryption); 13] = [
     ("verify_identity", Encryption::Is(TlsMode::VerifyFull)),
     ("verify_full", Encryption::Is(TlsMode::VerifyFull)),
 ];
+
+/// The drivers' older way to say it.
+#[derive(Default)]
+pub struct SslFlags {
+    pub ssl: Option<bool>,
+    pub use_ssl: Option<bool>,
+    pub require_ssl: Option<bool>,
+    pub verify: Option<bool>,
+}
+
+impl SslFlags {
+    pub fn mode(&self) -> Option<TlsMode> {
+        if self.ssl == Some(false) || self.use_ssl == Some(false) {
+            Some(TlsMode::Disable)
+        } else if self.ssl == Some(true) || self.verify == Some(true) {
+            Some(TlsMode::VerifyFull)
+        } else if self.use_ssl == Some(true) || self.require_ssl == Some(true) {
+            Some(TlsMode::Require)
+        } else {
+            None
+        }
+    }
+}
 
 /// The keys under which a driver's property is set, wherever that is.
 fn property(options: &Options, name: &str) -> String {
@@ -240,10 +263,12 @@ fn encryption(options: &mut Options) -> Result<Encryption> {
         let key = property(options, name);
         options.flag(&key)
     };
-    let ssl = flag("ssl")?;
-    let use_ssl = flag("useSSL")?;
-    let require_ssl = flag("requireSSL")?;
-    let verify = flag("verifyServerCertificate")?;
+    let flags = SslFlags {
+        ssl: flag("ssl")?,
+        use_ssl: flag("useSSL")?,
+        require_ssl: flag("requireSSL")?,
+        verify: flag("verifyServerCertificate")?,
+    };
     // A mode overrides the flags, in the drivers too.
     for name in ["sslMode", "ssl.mode"] {
         let key = property(options, name);
@@ -251,13 +276,5 @@ fn encryption(options: &mut Options) -> Result<Encryption> {
             return Ok(mode);
         }
     }
-    if ssl == Some(false) || use_ssl == Some(false) {
-        Ok(Encryption::Is(TlsMode::Disable))
-    } else if ssl == Some(true) || verify == Some(true) {
-        Ok(Encryption::Is(TlsMode::VerifyFull))
-    } else if use_ssl == Some(true) || require_ssl == Some(true) {
-        Ok(Encryption::Is(TlsMode::Require))
-    } else {
-        Ok(Encryption::IfOffered)
-    }
+    Ok(flags.mode().map_or(Encryption::IfOffered, Encryption::Is))
 }
