@@ -12,6 +12,7 @@ pub mod endpoint;
 pub mod events;
 pub mod health;
 mod invalid;
+pub mod json_schema;
 pub mod manifest;
 pub mod message;
 pub mod mongodb;
