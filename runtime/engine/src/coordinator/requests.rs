@@ -12,6 +12,7 @@ use tailrace_core::{
     table::TableName,
     target::Target,
 };
+use tokio::sync::watch;
 
 use crate::{
     host::Host,
@@ -204,6 +205,7 @@ impl Requests {
                 Pace::Parallel(self.verify_chunks)
             },
             patience: VERIFY_PATIENCE,
+            progress: watch::Sender::default(),
         };
         let (verdicts, repairs) = verify::run_again(&self.job, &options, request.earlier).await?;
         let path = paths::verify_result(&request.name);

@@ -17,6 +17,7 @@ use tokio::time::Instant;
 
 use super::{
     evidence::{Evidence, Judgement},
+    progress::TableProgress,
     scan::Scanned,
     subject::{SourceTable, Subject},
     verdict::{Difference, Verdict},
@@ -51,6 +52,8 @@ pub struct Case {
     /// How many keys differed before any repair.
     first_differing: usize,
     rounds: u32,
+    /// The source's rows in `ranges`, when they were last read.
+    rows_in_ranges: u64,
     /// The keys not yet cleared, each with how often it was proved to differ.
     suspects: BTreeMap<Row, u32>,
     hindered_since: Option<Instant>,
@@ -78,6 +81,18 @@ impl Case {
             ..self.verdict
         }
     }
+
+    /// At the start of a round.
+    pub fn progress(&self, subject: &Subject, tables_after: usize) -> TableProgress {
+        TableProgress {
+            table: subject.title.clone(),
+            rows: 0,
+            estimated_rows: self.rows_in_ranges,
+            is_rereading: self.ranges.is_some(),
+            tables_after,
+        }
+    }
+
     /// What may pass by itself is waited for, and the table then starts afresh.
     pub fn hinder(&mut self, fault: Fault, patience: Duration) -> Result<()> {
         if fault.remedy == Remedy::Retry {
@@ -86,6 +101,7 @@ impl Case {
         self.rounds = 0;
         self.repair = None;
         self.ranges = None;
+        self.rows_in_ranges = 0;
         let waited = self
             .hindered_since
             .get_or_insert_with(Instant::now)
@@ -102,7 +118,7 @@ impl Case {
     pub fn end_round(&mut self, subject: &Subject, scanned: &Scanned, evidence: &Evidence) {
         let is_first_round = self.ranges.is_none();
         if is_first_round {
-            self.verdict.rows = scanned.rows;
+            self.verdict.rows = scanned.rows.iter().sum();
             self.verdict.in_flight = 0;
             self.verdict.truncated = false;
             self.verdict
@@ -142,6 +158,7 @@ impl Case {
                 });
             }
         }
+        self.rows_in_ranges = chunks.iter().map(|&chunk| scanned.rows[chunk]).sum();
         self.ranges = Some(
             chunks
                 .into_iter()

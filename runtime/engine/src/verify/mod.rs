@@ -10,6 +10,7 @@
 
 mod case;
 mod evidence;
+mod progress;
 pub mod request;
 mod scan;
 mod subject;
@@ -25,11 +26,12 @@ use tailrace_core::{
     table::TableName,
 };
 use tailrace_crds::selection::Patterns;
-use tokio::time::sleep;
+use tokio::{sync::watch, time::sleep};
 
-use self::case::Case;
+use self::{case::Case, progress::Meter};
 pub(crate) use self::{case::Repair, subject::Subject};
 pub use self::{
+    progress::TableProgress,
     scan::Pace,
     verdict::{Difference, Verdict, summary},
 };
@@ -56,6 +58,9 @@ pub struct Options {
     pub pace: Pace,
     /// How long to wait for a table that is paused.
     pub patience: Duration,
+    /// Gets the tables that are being read or are next in line, at most 64. With no receiver, the
+    /// source is not asked for their sizes.
+    pub progress: watch::Sender<Vec<TableProgress>>,
 }
 
 pub async fn run(job: &Job, options: &Options) -> Result<Vec<Verdict>> {
@@ -110,8 +115,10 @@ pub(crate) async fn run_again(
             .iter_mut()
             .filter(|(_, case)| !case.is_closed)
             .collect();
+        let mut tables_left = open.len();
         for batch in open.chunks_mut(TABLES_AT_ONCE) {
-            round(job, &scope, batch, options).await?;
+            round(job, &scope, batch, tables_left, options).await?;
+            tables_left -= batch.len();
         }
         if open.iter().all(|(_, case)| case.is_closed) {
             break;
@@ -127,18 +134,21 @@ pub(crate) async fn run_again(
     Ok((verdicts, repairs))
 }
 
+/// `tables_left` counts the batch and all that come after it.
 async fn round(
     job: &Job,
     scope: &Scope,
     batch: &mut [(&TableName, &mut Case)],
+    mut tables_left: usize,
     options: &Options,
 ) -> Result<()> {
     let patience = options.patience;
     let (state, bookmark) = vantage(job).await?;
     let mut scope = scope.with(state.settings.clone())?;
     scope.masks = state.masks.clone();
-    let (mut cases, mut work) = (Vec::new(), Vec::new());
+    let (mut cases, mut work, mut progress) = (Vec::new(), Vec::new(), Vec::new());
     for (target, case) in batch {
+        tables_left -= 1;
         // A table may have been dropped or renamed since.
         case.sources.retain(|name| {
             state
@@ -160,6 +170,7 @@ async fn round(
         };
         match subject.await {
             Ok(Some(subject)) => {
+                progress.push(case.progress(&subject, tables_left));
                 work.push((Arc::new(subject), case.ranges.clone()));
                 cases.push(case);
             }
@@ -171,7 +182,8 @@ async fn round(
         }
     }
 
-    let scans = scan::all(job, &work, options.pace).await?;
+    let meter = Meter::start(&options.progress, progress);
+    let scans = scan::all(job, &work, options.pace, &meter).await?;
     let mut residues = Vec::new();
     for ((subject, _), scanned) in work.iter().zip(&scans) {
         residues.push((

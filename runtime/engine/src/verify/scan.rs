@@ -1,6 +1,7 @@
 //! Reads both sides in chunks, cut by the sink's keys since it has the rows of every shard.
 
 use std::{
+    pin::pin,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
@@ -13,12 +14,13 @@ use tailrace_core::{
 };
 use tokio::{
     sync::mpsc,
-    time::{Instant, sleep},
+    time::{Instant, sleep, sleep_until},
 };
 use tokio_util::task::AbortOnDropHandle;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{
+    progress::Meter,
     subject::Subject,
     tally::{Residue, Tally},
 };
@@ -34,13 +36,15 @@ pub enum Pace {
 }
 
 const BUCKETS: usize = 1 << 19;
+/// Under a throttle, rows are counted in steps of a part of a second.
+const STEPS_PER_SECOND: u64 = 5;
 
 /// What one reading of a table left.
 #[derive(Default)]
 pub struct Scanned {
     pub ranges: Vec<KeyRange>,
-    /// In the source.
-    pub rows: u64,
+    /// The source's, in each range.
+    pub rows: Vec<u64>,
     pub residue: Residue,
 }
 
@@ -49,9 +53,27 @@ pub async fn all(
     job: &Job,
     work: &[(Arc<Subject>, Option<Vec<KeyRange>>)],
     pace: Pace,
+    meter: &Meter,
+) -> Result<Vec<Result<Scanned>>> {
+    let subjects: Vec<_> = work.iter().map(|(subject, _)| subject.clone()).collect();
+    let mut scanning = pin!(scan(job, work, pace, meter));
+    // The scan never waits for the estimates. The order is fixed, for the simulation.
+    tokio::select! {
+        biased;
+        results = &mut scanning => results,
+        () = meter.estimate(&*job.source, &subjects) => scanning.await,
+    }
+}
+
+async fn scan(
+    job: &Job,
+    work: &[(Arc<Subject>, Option<Vec<KeyRange>>)],
+    pace: Pace,
+    meter: &Meter,
 ) -> Result<Vec<Result<Scanned>>> {
     let scanner = Arc::new(Scanner {
         job: job.clone(),
+        meter: meter.clone(),
         idle: Mutex::default(),
     });
     let (mut results, mut chunks) = (Vec::new(), Vec::new());
@@ -72,6 +94,9 @@ pub async fn all(
             };
             chunks.push(async { AbortOnDropHandle::new(tokio::spawn(compare)).await });
         }
+        if ranges.is_err() {
+            meter.finish(subject);
+        }
         results.push(ranges.map(|ranges| Scanned {
             ranges,
             ..Scanned::default()
@@ -86,11 +111,16 @@ pub async fn all(
         let (place, outcome) = ended.map_err(Fault::internal)?;
         match (&mut results[place], outcome) {
             (Ok(scanned), Ok((rows, residue))) => {
-                scanned.rows += rows;
+                scanned.rows.push(rows);
                 scanned.residue.merge(residue);
             }
             (result, Err(fault)) => *result = Err(fault),
             (Err(_), Ok(_)) => {}
+        }
+        let has_more =
+            matches!(&results[place], Ok(scanned) if scanned.rows.len() < scanned.ranges.len());
+        if !has_more {
+            meter.finish(&work[place].0);
         }
     }
     Ok(results)
@@ -103,6 +133,7 @@ struct Readers {
 
 struct Scanner {
     job: Job,
+    meter: Meter,
     idle: Mutex<Vec<Readers>>,
 }
 
@@ -140,7 +171,7 @@ impl Scanner {
         let equal_rows = subject.has_equal_checksums(source, sink, range).await?;
         self.idle().push(readers);
         if let Some(rows) = equal_rows {
-            self.throttle(rows).await;
+            self.count(subject, rows).await;
             return Ok((rows, residue));
         }
         // Rows that come in no common order would all wait for their twins. So a first reading sums
@@ -167,6 +198,7 @@ impl Scanner {
             if sums.iter().all(|sum| *sum == 0) {
                 return Ok((rows, residue));
             }
+            self.meter.reread(subject);
         }
         let add = |side, key: Row, checksum| {
             if subject.is_ordered || sums[bucket(&key)] != 0 {
@@ -178,9 +210,20 @@ impl Scanner {
         Ok((rows, residue))
     }
 
-    async fn throttle(&self, rows: u64) {
-        if let Some(rate) = self.job.spec.limits.source_rows_per_second {
-            sleep(Duration::from_secs_f64(rows as f64 / rate as f64)).await;
+    /// Counts rows that the source has read, and takes as long over it as the throttle asks.
+    async fn count(&self, subject: &Subject, rows: u64) {
+        let Some(rate) = self.job.spec.limits.source_rows_per_second else {
+            self.meter.add(subject, rows);
+            return;
+        };
+        let rate = rate.max(1).unsigned_abs();
+        let began = Instant::now();
+        let mut counted = 0;
+        while counted < rows {
+            let step = rate.div_ceil(STEPS_PER_SECOND).min(rows - counted);
+            counted += step;
+            sleep_until(began + Duration::from_secs_f64(counted as f64 / rate as f64)).await;
+            self.meter.add(subject, step);
         }
     }
 
@@ -210,7 +253,7 @@ impl Scanner {
                 }
                 if side == Side::Source {
                     rows += batch.len() as u64;
-                    self.throttle(batch.len() as u64).await;
+                    self.count(subject, batch.len() as u64).await;
                 }
             }
             Ok(rows)

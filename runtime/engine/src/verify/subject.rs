@@ -19,6 +19,8 @@ const CHUNK_BYTES: u64 = 16 << 20;
 
 /// A table of the sink with those that go into it, cut down to the columns that can be compared.
 pub struct Subject {
+    /// Its source tables, as people are shown them.
+    pub title: String,
     pub sources: Vec<SourceTable>,
     /// What is read of the sink's table.
     pub in_sink: Target,
@@ -85,6 +87,10 @@ impl Subject {
         let has_checksums = kinship >= Kinship::Types
             && !in_sink.key.is_empty()
             && matches!(&tables[..], [table] if table.mapping.is_none());
+        let title = match tables.len() - 1 {
+            0 => first.source.to_string(),
+            others => format!("{} and {others} more", first.source),
+        };
         let mut sources = Vec::new();
         for destination in tables {
             let target = &destination.target;
@@ -106,6 +112,7 @@ impl Subject {
             in_sink.key.clone()
         };
         Ok(Some(Self {
+            title,
             sources,
             in_sink,
             is_ordered,
