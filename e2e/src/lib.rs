@@ -19,6 +19,7 @@ pub mod proxy;
 pub mod server;
 pub mod stdout;
 pub mod stores;
+pub mod terminal;
 pub mod workload;
 
 use std::{
