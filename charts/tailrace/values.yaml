@@ -27,6 +27,14 @@ networkPolicy:
   # behind the Service: kubectl get endpointslice kubernetes --namespace default
   apiServerPorts: [443, 6443]
 
+certificates:
+  # How long each job's certificate is valid, in h, m or s: 90 days. It is renewed, with no pause, when
+  # a third of this is left. At least ten times mountDelay.
+  lifetime: 2160h
+  # The longest that a kubelet takes to bring a changed Secret to a pod. A renewal waits this long
+  # between its steps.
+  mountDelay: 5m
+
 # How much the operator and the workers log: error, warn, info, debug or trace.
 logLevel: info
 # How they log: text, or json for one object a line.

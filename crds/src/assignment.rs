@@ -40,6 +40,9 @@ pub struct Assignment {
     /// The job is being deleted, and its checkpoints and ledger are to go with it.
     #[serde(default)]
     pub erase: bool,
+    /// This generation of the job is complete, so it needs no pods. Only the operator reads this.
+    #[serde(default)]
+    pub completed: bool,
 }
 
 /// A worker that takes part in a job, and where to reach it.

@@ -27,6 +27,7 @@ use crate::{
     metrics::Metrics,
     objects::Settings,
     owned::{MANAGER, Object, Owned},
+    tls_secret::TlsSecret,
 };
 
 /// The client, the caches and the memories of one controller.
@@ -83,6 +84,10 @@ impl Context {
     /// The objects of one kind in the job's namespace.
     pub fn api<K: Object>(&self, job: &impl ResourceExt) -> Api<K> {
         api_server::scoped(&self.client, job.namespace().as_deref())
+    }
+
+    pub fn tls_secret<'a>(&'a self, job: &'a CdcJob) -> TlsSecret<'a> {
+        TlsSecret::new(job, &self.client, self.settings.certificates, &self.metrics)
     }
 
     pub async fn set_finalizer(&self, job: &Guarded, wanted: bool) -> Result<(), kube::Error> {

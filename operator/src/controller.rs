@@ -36,7 +36,7 @@ use crate::{
 const POLL: Duration = Duration::from_millis(500);
 const POLL_AFTER_ERROR: Duration = Duration::from_secs(2);
 const POLL_OBSTRUCTED: Duration = Duration::from_secs(5);
-const POLL_SUSPENDED: Duration = Duration::from_secs(60);
+const POLL_AT_REST: Duration = Duration::from_secs(60);
 const FIGURES_EVERY: Duration = Duration::from_secs(5);
 const PASS_WITHIN: Duration = Duration::from_secs(30);
 const PASSES_AT_ONCE: u16 = 32;
@@ -178,8 +178,8 @@ fn next_pass_in(job: &CdcJob, seen: &Observation) -> Duration {
         POLL
     } else if seen.obstacle.is_some() {
         POLL_OBSTRUCTED
-    } else if job.spec.suspend {
-        POLL_SUSPENDED
+    } else if job.spec.suspend || seen.completed {
+        POLL_AT_REST
     } else {
         POLL
     }

@@ -19,6 +19,7 @@ pub fn erases(job: &CdcJob) -> bool {
 }
 
 /// The garbage collector is removing the job's objects already, and would remove any new ones.
+/// None of them blocks its owner, so this soon passes, and a pod can then be started to clean up.
 pub fn is_foreground(job: &CdcJob) -> bool {
     job.finalizers()
         .iter()
@@ -35,7 +36,7 @@ pub fn ending(job: &CdcJob, seen: &Observation, waited: Duration) -> Option<Even
     let problem = report
         .and_then(|report| report.problem.as_ref())
         .or(seen.obstacle.as_ref());
-    let hopeless = seen.pods == 0 && (seen.obstacle.is_some() || is_foreground(job));
+    let hopeless = seen.pods == 0 && seen.obstacle.is_some();
     let refused = problem.is_some_and(|problem| {
         matches!(problem.reason, Reason::AnotherOwner | Reason::ForeignSink)
     });

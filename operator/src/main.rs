@@ -2,6 +2,7 @@
 
 mod api_server;
 mod authority;
+mod completion;
 mod context;
 mod controller;
 mod deletion;
@@ -13,8 +14,10 @@ mod metrics;
 mod objects;
 mod owned;
 mod pass;
+mod renewal;
 mod status;
 mod template;
+mod tls_secret;
 mod workers;
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
@@ -65,6 +68,7 @@ async fn main() -> anyhow::Result<()> {
         name,
         namespaces,
     } = Arguments::parse();
+    settings.certificates.validate()?;
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
     install_logger(&settings);
 

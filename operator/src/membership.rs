@@ -86,6 +86,7 @@ pub fn decide(last: &Assignment, workers: &[Worker]) -> Assignment {
     Assignment {
         job: last.job.clone(),
         erase: last.erase,
+        completed: last.completed,
         term,
         coordinator: Some(coordinator.member.clone()),
         members,
@@ -116,6 +117,7 @@ mod tests {
         let last = Assignment {
             job,
             erase: false,
+            completed: false,
             term: 5,
             coordinator: Some(member(1)),
             members: (0..3).map(member).collect(),

@@ -12,13 +12,14 @@ use kube::{
 };
 use tailrace_crds::{Invalid, assignment::Assignment, status::CdcJobStatus};
 
-use crate::{guarded::Guarded, owned::Applied, workers::Workers};
+use crate::{guarded::Guarded, owned::Applied, tls_secret::Known, workers::Workers};
 
 /// What spares the next pass some work. All of it can be found again after a restart.
 #[derive(Default)]
 pub struct Memory {
     pub assignment: Option<Box<Assignment>>,
-    pub workers: Option<Workers>,
+    pub workers: Workers,
+    pub tls: Known,
     /// The generation that was last validated, and what came of it.
     pub validated: Option<(Option<i64>, Result<(), Invalid>)>,
     /// The generation whose Secrets were found.

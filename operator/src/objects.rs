@@ -10,11 +10,13 @@ use tailrace_crds::{
     spec::SecretKeyRef,
 };
 
-use crate::template;
+use crate::{renewal::Policy, template};
 
 pub const MANAGED: &str = "app.kubernetes.io/managed-by=tailrace-operator";
 /// On pods, since those of a deleted job can outlast it under the same names.
 pub const UID_ANNOTATION: &str = "tailrace.dev/job-uid";
+/// On pods, to tell them from those that mount the immutable Secret of an earlier release.
+pub const TLS_ANNOTATION: &str = "tailrace.dev/tls-secret";
 pub const ASSIGNMENT_KEY: &str = "assignment.json";
 
 /// The operator's flags that shape the objects of its jobs.
@@ -46,6 +48,8 @@ pub struct Settings {
     /// The operator's own namespace.
     #[arg(long, env = "POD_NAMESPACE", default_value = "default")]
     pub namespace: String,
+    #[command(flatten)]
+    pub certificates: Policy,
 }
 
 /// The name of the job's objects. A Service's name is a short label that begins with a letter, and
@@ -64,6 +68,11 @@ pub fn name(job: &CdcJob) -> String {
 }
 
 pub fn tls_secret_name(job: &CdcJob) -> String {
+    format!("{}-certs-{:.8}", name(job), job.uid().unwrap_or_default())
+}
+
+/// Where an earlier release kept a certificate with no expiry.
+pub fn immutable_secret_name(job: &CdcJob) -> String {
     format!("{}-tls-{:.8}", name(job), job.uid().unwrap_or_default())
 }
 
@@ -178,10 +187,11 @@ pub fn stateful_set(job: &CdcJob, settings: &Settings, replicas: i32) -> Value {
     if let Some(patch) = &job.spec.pod_template {
         template::merge(&mut pod, patch);
     }
+    let annotations = json!({UID_ANNOTATION: job.uid(), TLS_ANNOTATION: tls_secret_name(job)});
     // Last, as the operator finds the pods by these.
     template::merge(
         &mut pod,
-        &json!({"metadata": {"labels": labels(job), "annotations": {UID_ANNOTATION: job.uid()}}}),
+        &json!({"metadata": {"labels": labels(job), "annotations": annotations}}),
     );
     json!({
         "apiVersion": "apps/v1",

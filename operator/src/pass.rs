@@ -7,7 +7,7 @@ use std::{
 };
 
 use k8s_openapi::api::core::v1::{Pod, Secret};
-use kube::{ResourceExt, api::PostParams, runtime::reflector::ObjectRef};
+use kube::{ResourceExt, runtime::reflector::ObjectRef};
 use tailrace_crds::{
     CdcJob, Invalid,
     assignment::{Assignment, Problem},
@@ -18,12 +18,14 @@ use tailrace_crds::{
 use tokio::sync::Mutex;
 
 use crate::{
-    authority,
+    authority::Keyring,
+    completion,
     context::Context,
     deletion, membership,
     memory::Memory,
     objects,
     owned::Applied,
+    renewal::Holders,
     status::{self, Observation},
     workers::Workers,
 };
@@ -38,33 +40,56 @@ pub async fn run(
     memory: &mut Memory,
     seen: &mut Observation,
 ) -> anyhow::Result<()> {
-    if memory.checked != job.metadata.generation {
+    let last = match memory.assignment.as_deref() {
+        Some(assignment) => Some(assignment.clone()),
+        None => stored_assignment(context, job),
+    };
+    seen.completed = last
+        .as_ref()
+        .is_some_and(|last| completion::holds(last, job));
+    // A job that is complete no longer needs its passwords.
+    if memory.checked != job.metadata.generation && !seen.completed {
         seen.obstacle = find_obstacle(context, job, memory).await?;
         memory.checked = match seen.obstacle {
             Some(_) => None,
             None => job.metadata.generation,
         };
     }
-    let last = match memory.assignment.as_deref() {
-        Some(assignment) => Some(assignment.clone()),
-        None => stored_assignment(context, job),
-    };
     let Some(mut assignment) = bring_up_to_date(last, job, seen.obstacle.is_some()) else {
         return Ok(());
     };
+    seen.completed = assignment.completed;
 
     let pods = pods_of(context, job);
     seen.pods = pods.len();
     seen.pod_trouble = pods.iter().find_map(|pod| status::pod_trouble(pod));
+    let set = context.sets.of(&assignment.job);
+    let running = set
+        .and_then(|set| set.spec.as_ref()?.replicas)
+        .unwrap_or_default();
     let suspended = assignment.job.spec.suspend && !assignment.erase;
-    if suspended && pods.is_empty() {
-        memory.workers = None;
+    let holders = holders(&pods, running, suspended || assignment.completed);
+    // A job is looked after also while its certificate cannot be renewed.
+    let mut renewed = Ok(());
+    if memory.tls.keyring.is_none() || !deletion::is_foreground(job) {
+        renewed = context.tls_secret(job).keep(&mut memory.tls, holders).await;
+    }
+    let Some(keyring) = &memory.tls.keyring else {
+        return renewed;
+    };
+
+    if assignment.completed || pods.is_empty() {
+        memory.workers = Workers::default();
     } else {
-        let workers = match &mut memory.workers {
-            Some(workers) => workers,
-            none => none.insert(contact(context, job).await?),
-        };
-        assignment = confer(job, workers, &pods, &assignment, seen).await?;
+        assignment = confer(job, &mut memory.workers, keyring, &pods, &assignment, seen).await?;
+    }
+    let written = memory.status.as_ref().map(|(status, _)| status);
+    // An outdated pod may report a generation as complete that it has only just been given.
+    if holders != Holders::Outdated
+        && let Some(report) = &seen.report
+        && let Some(written) = written.or(job.status.as_ref())
+    {
+        assignment.completed = completion::is_reached(&assignment, report, written);
     }
     memory.assignment = Some(Box::new(assignment.clone()));
     if deletion::is_foreground(job) {
@@ -76,12 +101,9 @@ pub async fn run(
     } else if memory.suspending_since.is_none() {
         memory.suspending_since = Some(Instant::now());
     }
-    let set = context.sets.of(&assignment.job);
-    let running = set
-        .and_then(|set| set.spec.as_ref()?.replicas)
-        .unwrap_or_default();
     let replicas = wanted_replicas(&assignment, running, memory.suspending_since, seen);
-    apply_objects(context, &assignment, replicas, &mut memory.applied).await
+    apply_objects(context, &assignment, replicas, &mut memory.applied).await?;
+    renewed
 }
 
 /// Why the operator cannot act on this spec, if it cannot.
@@ -167,14 +189,27 @@ fn bring_up_to_date(
     let erase = job.metadata.deletion_timestamp.is_some();
     if obstructed {
         // The workers stay on the last spec that could be acted on, and are still looked after.
-        return last.map(|last| Assignment { erase, ..last });
+        return last.map(|last| Assignment {
+            erase,
+            completed: last.completed && !erase,
+            ..last
+        });
     }
+    let completed = last
+        .as_ref()
+        .is_some_and(|last| completion::holds(last, job));
     let job = objects::essence(job);
     Some(match last {
-        Some(last) => Assignment { job, erase, ..last },
+        Some(last) => Assignment {
+            job,
+            erase,
+            completed,
+            ..last
+        },
         None => Assignment {
             job,
             erase,
+            completed,
             term: 0,
             coordinator: None,
             members: Vec::new(),
@@ -191,35 +226,30 @@ fn pods_of(context: &Context, job: &CdcJob) -> Vec<Arc<Pod>> {
     pods
 }
 
-/// Reads the job's TLS Secret, making it if this is the first time.
-async fn contact(context: &Context, job: &CdcJob) -> anyhow::Result<Workers> {
-    let secrets = context.api::<Secret>(job);
-    let name = objects::tls_secret_name(job);
-    let secret = match secrets.get_opt(&name).await? {
-        Some(secret) => secret,
-        None => {
-            let secret = Secret {
-                metadata: serde_json::from_value(objects::metadata(job, name))?,
-                data: Some(authority::issue(&job.uid().unwrap_or_default())?),
-                immutable: Some(true),
-                ..Secret::default()
-            };
-            context.metrics.wrote("Secret");
-            secrets.create(&PostParams::default(), &secret).await?
-        }
-    };
-    Ok(Workers::new(secret.data.unwrap_or_default()))
+/// `running` is how many pods the StatefulSet asks for.
+fn holders(pods: &[Arc<Pod>], running: i32, is_at_rest: bool) -> Holders {
+    let is_outdated = |pod: &Arc<Pod>| !pod.annotations().contains_key(objects::TLS_ANNOTATION);
+    if pods.iter().any(is_outdated) {
+        Holders::Outdated
+    } else if !pods.is_empty() || running > 0 {
+        Holders::Running
+    } else if is_at_rest {
+        Holders::Resting
+    } else {
+        Holders::Starting
+    }
 }
 
 /// Tells the pods the last assignment, and makes the next from their answers.
 async fn confer(
     job: &CdcJob,
     workers: &mut Workers,
+    keyring: &Keyring,
     pods: &[Arc<Pod>],
     last: &Assignment,
     seen: &mut Observation,
 ) -> anyhow::Result<Assignment> {
-    let answers = workers.tell(pods, last).await?;
+    let answers = workers.tell(keyring, pods, last).await?;
     let next = membership::decide(last, &answers);
     if next.term != last.term || next.members != last.members {
         let count = next.members.len();
@@ -249,6 +279,9 @@ fn wanted_replicas(
     if assignment.erase {
         // Only a worker can reach the servers to clean up.
         return running.max(1);
+    }
+    if assignment.completed {
+        return 0;
     }
     let Some(since) = suspending_since else {
         return job.spec.workers;

@@ -13,7 +13,7 @@ use tailrace_crds::{
     assignment::{JobReport, Problem},
     message::line,
     reason::Reason,
-    status::{CdcJobStatus, Phase},
+    status::{CdcJobStatus, Phase, Progress, TableNote},
 };
 
 use crate::objects;
@@ -29,6 +29,8 @@ const MESSAGE_CHARACTERS: usize = 2000;
 pub struct Observation {
     /// Why the operator cannot act on this spec.
     pub obstacle: Option<Problem>,
+    /// The job has given up its pods, so its last report is the one in its status.
+    pub completed: bool,
     pub pods: usize,
     /// What keeps a pod from running.
     pub pod_trouble: Option<String>,
@@ -154,6 +156,15 @@ impl Judgement {
         }
     }
 
+    fn of_trouble(phase: Phase, note: &TableNote) -> Self {
+        let message = format!("{}: {}", note.table, note.message);
+        Self::stalled(phase, Reason::TableInTrouble, message)
+    }
+
+    fn completed() -> Self {
+        Self::ready(Phase::Completed, "Completed", "the job has reached its end")
+    }
+
     fn of_problem(phase: Phase, problem: &Problem) -> Self {
         if problem.needs_person {
             Self::stalled(phase, problem.reason, &problem.message)
@@ -164,7 +175,11 @@ impl Judgement {
 }
 
 fn judge(job: &CdcJob, seen: &Observation, last: &CdcJobStatus) -> Judgement {
-    let starting = if last.last_checkpoint_time.is_some() && last.phase != Phase::Suspended {
+    let was_at_work = !matches!(
+        last.phase,
+        Phase::Pending | Phase::Suspended | Phase::Completed
+    );
+    let starting = if last.last_checkpoint_time.is_some() && was_at_work {
         Phase::Recovering
     } else {
         Phase::Pending
@@ -173,6 +188,7 @@ fn judge(job: &CdcJob, seen: &Observation, last: &CdcJobStatus) -> Judgement {
         let phase = match &seen.report {
             // Workers that are running go on with the last spec that could be acted on.
             Some(report) => report.phase,
+            None if seen.completed => Phase::Completed,
             None if obstacle.needs_person => Phase::Failed,
             None => starting,
         };
@@ -181,6 +197,12 @@ fn judge(job: &CdcJob, seen: &Observation, last: &CdcJobStatus) -> Judgement {
     if job.metadata.deletion_timestamp.is_some() {
         let message = "the workers are removing the job's checkpoints and ledger";
         return Judgement::reconciling(last.phase, "CleaningUp", message);
+    }
+    if seen.completed {
+        return match last.troubled_tables.first() {
+            Some(note) => Judgement::of_trouble(Phase::Completed, note),
+            None => Judgement::completed(),
+        };
     }
     if job.spec.suspend && seen.pods == 0 {
         return Judgement::ready(Phase::Suspended, "Suspended", "the job is suspended");
@@ -195,6 +217,7 @@ fn judge(job: &CdcJob, seen: &Observation, last: &CdcJobStatus) -> Judgement {
     };
     let phase = match report.phase {
         Phase::Pending => starting,
+        Phase::Completed if Some(report.generation) != job.metadata.generation => starting,
         phase => phase,
     };
     judge_report(job, report, phase)
@@ -208,8 +231,7 @@ fn judge_report(job: &CdcJob, report: &JobReport, phase: Phase) -> Judgement {
         return Judgement::of_problem(phase, problem);
     }
     if let Some(note) = report.troubled_tables.first() {
-        let message = format!("{}: {}", note.table, note.message);
-        return Judgement::stalled(phase, Reason::TableInTrouble, message);
+        return Judgement::of_trouble(phase, note);
     }
     match phase {
         Phase::Snapshotting => {
@@ -220,7 +242,7 @@ fn judge_report(job: &CdcJob, report: &JobReport, phase: Phase) -> Judgement {
             Judgement::ready(phase, "Snapshotting", message)
         }
         Phase::Streaming => Judgement::ready(phase, "Streaming", "streaming the source's changes"),
-        Phase::Completed => Judgement::ready(phase, "Completed", "the job has reached its end"),
+        Phase::Completed => Judgement::completed(),
         _ => Judgement::reconciling(phase, "Starting", "the coordinator is starting an epoch"),
     }
 }
@@ -270,6 +292,14 @@ pub fn compute(job: &CdcJob, seen: &Observation, last: &CdcJobStatus, now: Time)
         status.coordinator.clone_from(&seen.coordinator);
         status.absorb(report);
     }
+    if seen.completed {
+        status.warnings.clone_from(&last.warnings);
+        status.progress = last.progress.clone().map(|progress| Progress {
+            changes_per_second: 0,
+            workers: Vec::new(),
+            ..progress
+        });
+    }
     if let Some(verification) = &status.verification {
         let is_equal = verification.unequal_tables == 0;
         status.conditions.push(Condition {
@@ -305,9 +335,47 @@ pub fn is_news(next: &CdcJobStatus, last: &CdcJobStatus) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use tailrace_crds::status::TableNote;
-
     use super::*;
+
+    #[test]
+    fn a_completed_job_keeps_its_status_with_no_pods_and_is_pending_after_an_edit() {
+        let mut job = objects::tests::job("shop");
+        let next = |job: &CdcJob, seen: &Observation, last: &CdcJobStatus| {
+            compute(job, seen, last, Time(Default::default()))
+        };
+        let reported = Observation {
+            pods: 1,
+            coordinator: Some("shop-tailrace-0".into()),
+            report: Some(JobReport {
+                generation: 2,
+                phase: Phase::Completed,
+                epoch: 1,
+                position: Some("end".into()),
+                last_checkpoint_ms: Some(1000),
+                ..JobReport::default()
+            }),
+            ..Observation::default()
+        };
+        let at_rest = Observation {
+            completed: true,
+            ..Observation::default()
+        };
+        let with_pod = next(&job, &reported, &CdcJobStatus::default());
+        let mut status = next(&job, &at_rest, &with_pod);
+        let expected = CdcJobStatus {
+            coordinator: None,
+            ..with_pod
+        };
+        assert_eq!(status, expected);
+        assert_eq!(next(&job, &at_rest, &status), status);
+
+        job.metadata.generation = Some(3);
+        for seen in [Observation::default(), Observation::default(), reported] {
+            status = next(&job, &seen, &status);
+            assert_eq!(status.phase, Phase::Pending);
+            assert_eq!(status.conditions[0].status, "False");
+        }
+    }
 
     #[test]
     fn ready_means_that_the_job_does_what_this_generation_asks() {

@@ -8,21 +8,24 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::Context as _;
 use futures::future::join_all;
-use k8s_openapi::{ByteString, api::core::v1::Pod};
+use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use tailrace_crds::assignment::{
     ASSIGNMENT_ROUTE, Assignment, Member, PEER_NAME, PEER_PORT, WorkerReport,
 };
 
-use crate::membership::{Answer, Worker};
+use crate::{
+    authority::Keyring,
+    membership::{Answer, Worker},
+};
 
 const ANSWER_WITHIN: Duration = Duration::from_secs(1);
 
-/// The operator's connections to the pods of one job.
+/// The operator's connections to the pods of one job. Each is kept for as long as it works, whatever
+/// becomes of the certificate that it was made with.
+#[derive(Default)]
 pub struct Workers {
-    tls: BTreeMap<String, ByteString>,
     contacts: BTreeMap<SocketAddr, Contact>,
 }
 
@@ -32,32 +35,6 @@ struct Contact {
 }
 
 impl Workers {
-    pub fn new(tls: BTreeMap<String, ByteString>) -> Self {
-        Self {
-            tls,
-            contacts: BTreeMap::new(),
-        }
-    }
-
-    fn client(&self, address: SocketAddr) -> anyhow::Result<reqwest::Client> {
-        let file = |name: &str| {
-            self.tls
-                .get(name)
-                .map(|pem| &pem.0[..])
-                .with_context(|| format!("the job's TLS Secret lacks {name}; delete it"))
-        };
-        let builder = reqwest::Client::builder()
-            .no_proxy()
-            .http2_prior_knowledge()
-            .timeout(ANSWER_WITHIN)
-            .resolve(PEER_NAME, address);
-        let identity = reqwest::Identity::from_pem(&[file("tls.crt")?, file("tls.key")?].concat())?;
-        Ok(builder
-            .tls_certs_only([reqwest::Certificate::from_pem(file("ca.crt")?)?])
-            .identity(identity)
-            .build()?)
-    }
-
     /// Passes a new assignment on without waiting for the next round.
     pub async fn announce(&self, answered: &[Worker], assignment: &Assignment) {
         let mut requests = Vec::new();
@@ -75,6 +52,7 @@ impl Workers {
     /// Returns the pods that have an address, in the order of their ordinals.
     pub async fn tell(
         &mut self,
+        keyring: &Keyring,
         pods: &[Arc<Pod>],
         assignment: &Assignment,
     ) -> anyhow::Result<Vec<Worker>> {
@@ -88,7 +66,7 @@ impl Workers {
         for &(_, address) in pods.keys() {
             let client = match self.contacts.get(&address) {
                 Some(contact) => contact.client.clone(),
-                None => self.client(address)?,
+                None => new_client(keyring, address)?,
             };
             requests.push(ask(request(&client, assignment)));
             self.contacts.entry(address).or_insert(Contact {
@@ -100,7 +78,7 @@ impl Workers {
         let results = join_all(requests).await;
         let mut workers = Vec::new();
         for (((ordinal, address), pod), result) in pods.into_iter().zip(results) {
-            let answer = self.record(address, result, asked)?;
+            let answer = self.record(keyring, address, result, asked)?;
             let member = Member {
                 name: pod.name_any(),
                 address: address.to_string(),
@@ -118,6 +96,7 @@ impl Workers {
     /// Notes whether the pod answered a request that was sent at `asked`.
     fn record(
         &mut self,
+        keyring: &Keyring,
         address: SocketAddr,
         result: reqwest::Result<Box<WorkerReport>>,
         asked: Instant,
@@ -137,7 +116,7 @@ impl Workers {
             .unwrap_or(asked);
         // A connection that has failed once may hang for good, so the next attempt makes its own.
         let fresh = Contact {
-            client: self.client(address)?,
+            client: new_client(keyring, address)?,
             silent_since: Some(since),
         };
         self.contacts.insert(address, fresh);
@@ -147,6 +126,19 @@ impl Workers {
             Ok(Answer::Silent(since.elapsed()))
         }
     }
+}
+
+fn new_client(keyring: &Keyring, address: SocketAddr) -> reqwest::Result<reqwest::Client> {
+    let authorities = reqwest::Certificate::from_pem_bundle(keyring.authorities().as_bytes())?;
+    let identity = format!("{}{}", keyring.current.certificate, keyring.current.key);
+    reqwest::Client::builder()
+        .no_proxy()
+        .http2_prior_knowledge()
+        .timeout(ANSWER_WITHIN)
+        .resolve(PEER_NAME, address)
+        .tls_certs_only(authorities)
+        .identity(reqwest::Identity::from_pem(identity.as_bytes())?)
+        .build()
 }
 
 fn ordinal_and_address(pod: &Pod) -> Option<(i32, SocketAddr)> {

@@ -1,6 +1,6 @@
 //! The link between a coordinator and another pod's worker: one gRPC stream each way for an epoch.
 //!
-//! Both ends must show a certificate from the job's own authority. The messages are the engine's
+//! Both ends must show a certificate that the job's Secret accepts. The messages are the engine's
 //! own types in postcard, so the method's path carries their version: pods of releases that
 //! disagree find each other absent, and the job runs on those that agree with the coordinator.
 
@@ -9,7 +9,6 @@ use std::{
     fmt,
     marker::PhantomData,
     net::SocketAddr,
-    path::Path,
     pin::Pin,
     task::{Context, Poll, ready},
     time::Duration,
@@ -21,7 +20,7 @@ use bytes::{Buf, BufMut};
 use futures::{FutureExt, Stream, StreamExt, stream};
 use serde::{Serialize, de::DeserializeOwned};
 use tailrace_core::fault::{Fault, Reason, Result};
-use tailrace_crds::assignment::{Member, PEER_NAME};
+use tailrace_crds::assignment::Member;
 use tailrace_engine::{
     protocol::{Link, Network, Order, Report},
     worker::Worker,
@@ -31,8 +30,10 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tonic::{
     Code, Status, Streaming,
     codec::{Codec, DecodeBuf, Decoder, EncodeBuf, Encoder},
-    transport::{Certificate, ClientTlsConfig, Endpoint, Identity, Server, ServerTlsConfig},
+    transport::{Endpoint, Server},
 };
+
+use crate::credentials::Credentials;
 
 const METHOD: &str = "/tailrace.v3.Worker/Session";
 /// One row can be 1 GiB, and an update has two images.
@@ -40,42 +41,13 @@ const MESSAGE_BYTES: usize = u32::MAX as usize;
 const WINDOW_BYTES: u32 = 4 << 20;
 const KEEP_ALIVE: Duration = Duration::from_secs(10);
 
-/// The job's certificate authority, and the certificate that each of its pods shows.
-#[derive(Clone)]
-pub struct Credentials {
-    authority: Certificate,
-    identity: Identity,
-}
-
-impl Credentials {
-    pub fn load(folder: &Path) -> Result<Self> {
-        let read = |name: &str| {
-            let path = folder.join(name);
-            std::fs::read(&path).map_err(|error| {
-                Fault::edit(
-                    Reason::InvalidSpec,
-                    format!("cannot read {}: {error}", path.display()),
-                )
-            })
-        };
-        Ok(Self {
-            authority: Certificate::from_pem(read("ca.crt")?),
-            identity: Identity::from_pem(read("tls.crt")?, read("tls.key")?),
-        })
-    }
-
-    pub fn server(&self) -> Result<Server> {
-        let tls = ServerTlsConfig::new()
-            .identity(self.identity.clone())
-            .client_ca_root(self.authority.clone())
-            .timeout(KEEP_ALIVE);
-        let server = Server::builder().tls_config(tls).map_err(Fault::internal)?;
-        Ok(server
-            .initial_stream_window_size(WINDOW_BYTES)
-            .initial_connection_window_size(WINDOW_BYTES)
-            .http2_keepalive_interval(Some(KEEP_ALIVE))
-            .http2_keepalive_timeout(Some(KEEP_ALIVE)))
-    }
+/// For connections that [`Credentials::accept`] has let in.
+pub fn server() -> Server {
+    Server::builder()
+        .initial_stream_window_size(WINDOW_BYTES)
+        .initial_connection_window_size(WINDOW_BYTES)
+        .http2_keepalive_interval(Some(KEEP_ALIVE))
+        .http2_keepalive_timeout(Some(KEEP_ALIVE))
 }
 
 /// Serves sessions until `leaving`, after which the coordinator deals this worker nothing new.
@@ -145,12 +117,8 @@ impl Pods {
         member: &Member,
         mut queue: mpsc::UnboundedReceiver<Order>,
     ) -> anyhow::Result<Streaming<Report>> {
-        let tls = ClientTlsConfig::new()
-            .domain_name(PEER_NAME)
-            .ca_certificate(self.credentials.authority.clone())
-            .identity(self.credentials.identity.clone());
         let channel = Endpoint::from_shared(format!("https://{}", member.address))?
-            .tls_config(tls)?
+            .tls_config(self.credentials.client()?)?
             // The engine gives a silent worker up sooner. These close the connection that is left.
             .connect_timeout(KEEP_ALIVE)
             .http2_keep_alive_interval(KEEP_ALIVE)

@@ -4,6 +4,7 @@
 mod changes;
 mod command;
 mod connectors;
+mod credentials;
 mod exchange;
 mod local;
 

@@ -55,6 +55,14 @@ spec:
             - {{ .Values.image.pullPolicy }}
             - --lease
             - {{ include "tailrace.name" . }}-operator
+            {{- with (.Values.certificates).lifetime }}
+            - --certificate-lifetime
+            - {{ . }}
+            {{- end }}
+            {{- with (.Values.certificates).mountDelay }}
+            - --certificate-mount-delay
+            - {{ . }}
+            {{- end }}
             {{- range .Values.watchNamespaces }}
             - --watch-namespace
             - {{ . | quote }}

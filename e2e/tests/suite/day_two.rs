@@ -1,7 +1,7 @@
 //! Running a job for a year by editing YAML, on one real cluster, with the operator kept to one
 //! namespace.
 
-use std::{process::Command, time::Duration};
+use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
@@ -61,7 +61,7 @@ pub fn scenario() -> Result<()> {
     deleting_never_hangs(&shop)
 }
 
-fn until_event(reason: &str, words: &str) -> Result<()> {
+pub fn until_event(reason: &str, words: &str) -> Result<()> {
     let notes =
         format!("get events --field-selector reason={reason} -o jsonpath={{.items[*].message}}");
     eventually(reason, || {
@@ -82,7 +82,7 @@ fn metric(pod: &str, series: &str) -> Result<f64> {
         .with_context(|| format!("no {series} in {page}"))
 }
 
-fn operator_metric(series: &str) -> Result<f64> {
+pub fn operator_metric(series: &str) -> Result<f64> {
     metric(&format!("-n tailrace-system {}", leader()?), series)
 }
 
@@ -316,18 +316,6 @@ fn a_password_is_rotated(shop: &Shop) -> Result<()> {
         "patch secret shop-db -p {}",
         json!({"stringData": {"sink-password": "rotated"}})
     ))?;
-    // The kubelet would get round to the mounts within a minute; a change to a pod has it look at
-    // once.
-    eventually("the new password", || {
-        kubectl(&format!(
-            "annotate pods --all --overwrite looked={}",
-            rand::random::<u32>()
-        ))?;
-        std::thread::sleep(Duration::from_secs(1));
-        (cluster::status("shop")?["conditions"][0]["reason"] == "Streaming")
-            .then_some(())
-            .context("still refused")
-    })?;
     until_streaming("shop", 2).map(drop)
 }
 

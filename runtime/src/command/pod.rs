@@ -31,12 +31,12 @@ use tailrace_engine::{
 };
 use tokio::{net::TcpListener, sync::watch};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
-use tonic::transport::server::TcpIncoming;
 
 use super::metrics;
 use crate::{
     connectors::Real,
-    exchange::{self, Credentials, Pods},
+    credentials::Credentials,
+    exchange::{self, Pods},
 };
 
 /// How long a leaving worker waits to be relieved. After that its loss is handled as a failure is.
@@ -78,7 +78,7 @@ struct Pod {
 
 pub async fn run(options: Options, leaving: CancellationToken) -> Result<()> {
     let first = read_assignment(&options.assignment)?;
-    let credentials = Credentials::load(&options.tls)?;
+    let credentials = Credentials::open(&options.tls)?;
     let connectors = Real {
         secrets: Secrets::Mounted(options.secrets),
         listener: None,
@@ -98,9 +98,8 @@ pub async fn run(options: Options, leaving: CancellationToken) -> Result<()> {
         .with_state(pod.clone());
     let private_routes = session_routes.merge(operator_routes);
     let peer_listener = listen(options.listen, options.peer_port).await?;
-    let incoming = TcpIncoming::from(peer_listener).with_nodelay(Some(true));
-    let private = credentials
-        .server()?
+    let incoming = credentials.clone().accept(peer_listener);
+    let private = exchange::server()
         .add_routes(private_routes.into())
         .serve_with_incoming(incoming);
 
