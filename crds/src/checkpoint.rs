@@ -36,7 +36,41 @@ pub struct Checkpoint {
     /// How to reach the bucket. Required with an s3:// url.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub s3: Option<S3>,
+    /// How long savepoints, skipped rows and verify results stay. By default, nothing that you
+    /// named expires.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retention: Option<Retention>,
 }
+
+/// How long the job keeps what lies beside its checkpoints. Only a running job removes anything.
+#[derive(Serialize, Deserialize, KubeSchema, Clone, Debug, Default, PartialEq)]
+#[serde(rename_all = "camelCase")]
+pub struct Retention {
+    /// How long a savepoint stays, as a Go duration from 1s to 87600h. By default for ever.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 32))]
+    #[x_kube(validation = Rule::new(RETENTION_RULE).message(RETENTION_MESSAGE))]
+    pub savepoints: Option<GoDuration>,
+    /// How long a skipped row stays, as a Go duration from 1s to 87600h. By default for ever, since
+    /// it may be the only copy of that change.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 32))]
+    #[x_kube(validation = Rule::new(RETENTION_RULE).message(RETENTION_MESSAGE))]
+    pub skipped_rows: Option<GoDuration>,
+    /// How long the result of a verify or a repair stays, as a Go duration from 1s to 87600h. By
+    /// default for ever if you named its operation, and otherwise 168h. The latest scheduled result
+    /// always stays.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 32))]
+    #[x_kube(validation = Rule::new(RETENTION_RULE).message(RETENTION_MESSAGE))]
+    pub verify_results: Option<GoDuration>,
+}
+
+const RETENTION_RULE: &str = "self.matches('^([0-9]*[.]?[0-9]+(ns|us|µs|ms|s|m|h))+$') && \
+                              duration(self) >= duration('1s') && \
+                              duration(self) <= duration('87600h')";
+pub const RETENTION_MESSAGE: &str =
+    "must be a duration from 1s to 87600h, such as 720h for 30 days; leave it out for the default";
 
 fn default_interval() -> GoDuration {
     GoDuration::from("10s")
@@ -49,6 +83,7 @@ impl Checkpoint {
             id: None,
             interval: default_interval(),
             s3: None,
+            retention: None,
         }
     }
 }

@@ -6,6 +6,19 @@ use serde::{Deserialize, Serialize};
 
 use crate::startup::Startup;
 
+/// How the names begin that the command line makes up. No user named such an operation, so its
+/// verify result expires.
+pub const GENERATED_PREFIX: &str = "tailrace.";
+
+/// Whether the text has the form of a rejected row's `errorId`.
+pub fn is_error_id(text: &str) -> bool {
+    let Some(digits) = text.strip_prefix("row-") else {
+        return false;
+    };
+    let is_hex = |byte: u8| matches!(byte, b'0'..=b'9' | b'a'..=b'f');
+    digits.len() == 16 && digits.bytes().all(is_hex)
+}
+
 /// A one-off request to the job, which runs once under its name.
 #[derive(Serialize, Deserialize, KubeSchema, Clone, Debug, PartialEq, Default)]
 #[x_kube(
@@ -36,7 +49,8 @@ pub struct Operation {
             .message("cannot have mode SnapshotOnly or Savepoint"),
     )]
     pub reset: Option<Startup>,
-    /// Set to {} to keep the next checkpoint for good, under this operation's name.
+    /// Set to {} to keep the next checkpoint under this operation's name: for good, unless
+    /// checkpoint.retention.savepoints is set.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub savepoint: Option<Savepoint>,
     /// Patterns of source tables to compare with the sink while the job runs.
@@ -49,7 +63,7 @@ pub struct Operation {
     pub repair: Option<Vec<String>>,
 }
 
-/// Asks for a checkpoint that is kept for good. It has no settings.
+/// Asks for a checkpoint that outlasts the later ones. It has no settings.
 #[derive(Serialize, Deserialize, JsonSchema, Clone, Debug, PartialEq)]
 pub struct Savepoint {}
 

@@ -1,7 +1,9 @@
 //! The rules for `spec.checkpoint`.
 
+use std::time::Duration;
+
 use super::field::{check_duration, is_key_character, is_path, require};
-use crate::{checkpoint::Checkpoint, invalid::Invalid, spec::CdcJob};
+use crate::{checkpoint::{Checkpoint, RETENTION_MESSAGE, Retention}, invalid::Invalid, spec::CdcJob};
 
 pub fn check(job: &CdcJob, in_cluster: bool) -> Result<(), Invalid> {
     match &job.spec.checkpoint {
@@ -23,6 +25,9 @@ pub fn check(job: &CdcJob, in_cluster: bool) -> Result<(), Invalid> {
 
 fn check_settings(checkpoint: &Checkpoint, in_cluster: bool) -> Result<(), Invalid> {
     check_duration("spec.checkpoint.interval", &checkpoint.interval)?;
+    if let Some(retention) = &checkpoint.retention {
+        check_retention(retention)?;
+    }
     if checkpoint.url.starts_with("file:///") {
         require(
             !in_cluster,
@@ -60,4 +65,22 @@ fn check_settings(checkpoint: &Checkpoint, in_cluster: bool) -> Result<(), Inval
         "spec.checkpoint.s3.endpoint",
         "must be an http:// or https:// URL with no credentials in it",
     )
+}
+
+fn check_retention(retention: &Retention) -> Result<(), Invalid> {
+    let range = Duration::from_secs(1)..=Duration::from_secs(87_600 * 3600);
+    for (name, period) in [
+        ("savepoints", &retention.savepoints),
+        ("skippedRows", &retention.skipped_rows),
+        ("verifyResults", &retention.verify_results),
+    ] {
+        if let Some(period) = period {
+            require(
+                period.get().is_some_and(|period| range.contains(&period)),
+                format!("spec.checkpoint.retention.{name}"),
+                RETENTION_MESSAGE,
+            )?;
+        }
+    }
+    Ok(())
 }

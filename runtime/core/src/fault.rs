@@ -38,6 +38,45 @@ pub struct Fault {
     pub table: Option<TableName>,
     /// The id of the one row at fault.
     pub row: Option<String>,
+    /// It stays in the process that met the fault.
+    #[serde(skip)]
+    pub server_text: Option<ServerText>,
+}
+
+/// A server's own words for an error, which may quote a row's values.
+///
+/// It has no `Display` or `Serialize`, and its `Debug` shows nothing, so only a call of
+/// [`ServerText::reveal`] gets it out.
+#[derive(Clone, PartialEq, Eq)]
+pub struct ServerText(Box<str>);
+
+impl ServerText {
+    const MOST_BYTES: usize = 4096;
+
+    /// `None` if the server said nothing. A long text loses its middle, where the value tends to be.
+    pub fn new(text: &str) -> Option<Self> {
+        let text = text.trim();
+        if text.is_empty() {
+            return None;
+        }
+        if text.len() <= Self::MOST_BYTES {
+            return Some(Self(text.into()));
+        }
+        let head = &text[..text.floor_char_boundary(Self::MOST_BYTES / 2)];
+        let tail = &text[text.ceil_char_boundary(text.len() - Self::MOST_BYTES / 2)..];
+        Some(Self(format!("{head} ... {tail}").into()))
+    }
+
+    /// Only for a place that may hold rows.
+    pub fn reveal(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Debug for ServerText {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("[withheld]")
+    }
 }
 
 impl Fault {
@@ -48,6 +87,7 @@ impl Fault {
             message: message.into(),
             table: None,
             row: None,
+            server_text: None,
         }
     }
 
@@ -158,6 +198,13 @@ impl Fault {
         }
     }
 
+    pub fn with_server_text(self, server_text: Option<ServerText>) -> Self {
+        Self {
+            server_text,
+            ..self
+        }
+    }
+
     /// The table, if the sink refuses its rows and may well take those of others.
     pub fn rejected_table(&self) -> Option<&TableName> {
         self.table
@@ -227,5 +274,30 @@ impl fmt::Display for Side {
             Self::Source => "source",
             Self::Sink => "sink",
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_servers_text_is_not_printed_or_sent() {
+        let plain = Fault::new(Remedy::Rejected, Reason::SinkError, "refused");
+        let fault = plain.clone().with_server_text(ServerText::new("canary"));
+        let json = serde_json::to_string(&fault).unwrap();
+        let shown = format!("{fault} {fault:?} {fault:#?} {:?} {json}", fault.problem());
+        assert!(!shown.contains("canary"), "{shown}");
+        let sent = postcard::to_stdvec(&fault).unwrap();
+        assert_eq!(postcard::from_bytes::<Fault>(&sent).unwrap(), plain);
+        assert_eq!(fault.about("t").server_text.unwrap().reveal(), "canary");
+    }
+
+    #[test]
+    fn a_long_text_keeps_its_ends() {
+        let text = ServerText::new(&format!("a{}z", "é".repeat(1 << 20))).unwrap();
+        let text = text.reveal();
+        assert!(text.len() < 4200 && text.starts_with("aé") && text.ends_with("éz"));
+        assert_eq!(ServerText::new(" \n"), None);
     }
 }

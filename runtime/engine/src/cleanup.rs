@@ -66,7 +66,7 @@ pub async fn erase(job: &Job, owner: Option<&str>, extent: Extent) -> Result<Vec
         for name in job.store.folders(paths::SAVEPOINTS).await? {
             job.store
                 .beside(&paths::savepoint(&job.id, &name))
-                .erase()
+                .erase_savepoint()
                 .await?;
         }
         job.store.empty(paths::SKIPPED_ROWS).await?;

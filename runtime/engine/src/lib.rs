@@ -8,6 +8,7 @@
 //! | `coordinator` | Yes | Feeds the machine, and carries out its actions |
 //! | `worker` | Yes | Writes what the coordinator sends |
 //! | `epoch`, `supervisor`, `store` | Yes | Starts and restarts epochs, and keeps checkpoints |
+//! | `retention` | Yes | Removes savepoints, rows and results that have expired |
 //! | `check`, `verify`, `cleanup` | Yes | Act on a job from outside |
 
 mod audit;
@@ -27,7 +28,9 @@ mod limits;
 mod machine;
 mod planner;
 pub mod protocol;
+mod rejected_row;
 mod rejection;
+mod retention;
 mod scope;
 mod shares;
 mod state;
@@ -41,4 +44,4 @@ pub mod worker;
 #[cfg(test)]
 mod simulation;
 
-pub use self::{host::Host, limits::Limits};
+pub use self::{host::Host, limits::Limits, rejected_row::RejectedRow};

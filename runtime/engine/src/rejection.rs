@@ -2,27 +2,33 @@
 //!
 //! A row that the source could not read goes the same way. It is rejected before it reaches the
 //! sink, which might take it.
+//!
+//! The row and the sink's own text hold values, so they go to the store, and only an id to status.
+//! The row is saved before the fault with its id is returned, so whoever sees the id can read it.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
-use serde_json::json;
 use tailrace_core::{
     change::Change,
     charset,
     connectors::Connectors,
     fault::{Fault, Reason, Remedy, Result},
-    record,
     row::{Row, UNREADABLE, Value},
     sink::{FencingToken, Writer},
     target::Target,
 };
 use tailrace_crds::spec::CdcJobSpec;
+use tokio::time::timeout;
 
 use crate::{
     coverage::{Rare, reached},
+    rejected_row::RejectedRow,
     store::Store,
     stored::{self, paths},
 };
+
+/// How long a store that hangs may keep a rejection out of status.
+const SAVE_WITHIN: Duration = Duration::from_secs(30);
 
 /// Rejects the first of the rows that has an [`UNREADABLE`] value.
 pub fn require_readable<'a>(
@@ -110,53 +116,52 @@ impl Sieve {
         fault: Fault,
     ) -> Result<String> {
         let id = stored::rows::id(&self.token.lineage, origin, &target.source, change)?;
+        let row = RejectedRow::new(target, change, &fault);
         let operations = &self.spec.operations;
         if operations
             .iter()
             .any(|operation| operation.skip.as_ref() == Some(&id))
         {
             reached(Rare::RowSkipped);
-            self.save(&id, target, change, &fault).await?;
+            let path = paths::skipped_row(&id);
+            self.store()?.put_document(&path, &row).await?;
             return Ok(id);
         }
-        let mut remedy = "mend the sink".to_owned();
-        if fault.reason == Reason::UnreadableValue {
-            // No sink's log has it, and its key is a value, which status must not show.
-            let name = format!("{id}.pending");
-            let url = self.save(&name, target, change, &fault).await?;
-            remedy = format!("it is shown in {url}; mend it in the source and `recopy` the table");
-        }
-        let message =
-            format!("{fault}; {remedy}, or leave this row out with the operation `skip: {id}`");
+        let whereabouts = match self.save_pending(&id, &row).await {
+            Ok(url) => format!("`tailrace rejected` shows the row, from {url}"),
+            Err(cause) => format!("the row is not yet saved for `tailrace rejected` ({cause})"),
+        };
+        let remedy = if fault.reason == Reason::UnreadableValue {
+            "mend it in the source and `recopy` the table"
+        } else {
+            "mend the sink"
+        };
+        let message = format!(
+            "{fault}; {whereabouts}; {remedy}, or leave this row out with the operation `skip: \
+             {id}`"
+        );
         Err(Fault {
             message,
             row: Some(id),
+            server_text: None,
             ..fault
         })
     }
 
-    /// Puts the change among the skipped rows in the store, and returns its URL.
-    async fn save(
-        &self,
-        name: &str,
-        target: &Target,
-        change: &Change,
-        fault: &Fault,
-    ) -> Result<String> {
-        let show = |row: &Option<Row>| {
-            row.as_ref()
-                .map(|row| record::show(&target.def.columns, row))
-        };
-        let document = json!({
-            "table": target.source.to_string(),
-            "target": target.name.to_string(),
-            "error": fault.message,
-            "before": show(&change.before),
-            "after": show(&change.after),
-        });
-        let store = Store::open(&*self.connectors, &self.spec, &self.token.job)?;
-        store
-            .put_document(&paths::skipped_row(name), &document)
-            .await
+    /// Returns its URL. Each retry comes here, so a row that is missing is soon saved again.
+    async fn save_pending(&self, id: &str, row: &RejectedRow) -> Result<String> {
+        let store = self.store()?;
+        let path = paths::pending_row(id);
+        match timeout(SAVE_WITHIN, store.put_document_if_changed(&path, row)).await {
+            Ok(saved) => saved,
+            Err(_) => Err(Fault::retry(
+                Reason::StoreUnreachable,
+                format!("no answer from {} in {SAVE_WITHIN:?}", store.url),
+            )),
+        }
+    }
+
+    fn store(&self) -> Result<Store> {
+        Store::open(&*self.connectors, &self.spec, &self.token.job)
     }
 }

@@ -2,7 +2,7 @@
 
 use reqwest::Response;
 use serde::de::DeserializeOwned;
-use tailrace_core::fault::{Fault, Reason, Remedy, Result};
+use tailrace_core::fault::{Fault, Reason, Remedy, Result, ServerText};
 use tailrace_keyed::SessionToken;
 use tailrace_net::http::Http;
 
@@ -145,6 +145,11 @@ impl Client {
 
     /// The fault for a statement that failed.
     async fn refusal(&self, response: &Response, message: &str) -> Fault {
+        let fault = self.classify(response, message).await;
+        fault.with_server_text(ServerText::new(message))
+    }
+
+    async fn classify(&self, response: &Response, message: &str) -> Fault {
         let remote = &self.http.remote;
         let status = response.status().as_u16();
         let header = response.headers().get("x-clickhouse-exception-code");

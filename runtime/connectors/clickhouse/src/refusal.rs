@@ -1,4 +1,4 @@
-//! What an error of the server means. Its message may hold a row, so only its code is taken.
+//! What an error of the server means. Its message may hold a row, so a fault's has only its code.
 
 use tailrace_core::fault::{Fault, Reason, Remedy};
 use tailrace_net::Remote;

@@ -24,8 +24,8 @@ use crate::{
 };
 
 const MOST_ID_BYTES: usize = 512;
-const OPTIONS: &str =
-    "require_alias=true&filter_path=items.*.status,items.*.error.type,items.*.error.reason";
+const OPTIONS: &str = "require_alias=true&filter_path=items.*.status,items.*.error.type,\
+                       items.*.error.reason,items.*.error.caused_by.reason";
 
 /// One action on a document.
 struct Item {

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use reqwest::Method;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
-use tailrace_core::fault::{Fault, Reason, Remedy, Result};
+use tailrace_core::fault::{Fault, Reason, Remedy, Result, ServerText};
 use tailrace_keyed::SessionToken;
 use tailrace_net::http::{Http, escape};
 
@@ -47,6 +47,13 @@ pub fn missing() -> Fault {
 pub fn error_in(answer: &[u8]) -> Value {
     let answer: Value = serde_json::from_slice(answer).unwrap_or_default();
     answer["error"].clone()
+}
+
+/// The error's own reason, and that of its cause.
+fn reasons(error: &Value) -> Option<ServerText> {
+    let reasons = [&error["reason"], &error["caused_by"]["reason"]];
+    let reasons: Vec<&str> = reasons.into_iter().filter_map(Value::as_str).collect();
+    ServerText::new(&reasons.join("\nCaused by: "))
 }
 
 impl Client {
@@ -129,14 +136,17 @@ impl Client {
         serde_json::from_slice(answer).map_err(|_| self.http.remote.garbled())
     }
 
-    /// An error's reason may hold a row, so only its type is taken.
+    /// An error's reason may hold a row, so the fault's message has only its type.
     pub fn refusal(&self, status: u16, error: &Value) -> Fault {
         let kind = error["type"].as_str().unwrap_or("nothing more");
         let said = format!("says {kind} (HTTP {status})");
         match status {
             FORBIDDEN => self.http.remote.denied(said),
             NOT_FOUND => missing(),
-            BAD_REQUEST | TOO_LARGE => self.http.remote.fault(Remedy::Rejected, said),
+            BAD_REQUEST | TOO_LARGE => {
+                let fault = self.http.remote.fault(Remedy::Rejected, said);
+                fault.with_server_text(reasons(error))
+            }
             _ => self.http.remote.fault(Remedy::Retry, said),
         }
     }

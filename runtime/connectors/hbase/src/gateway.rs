@@ -15,7 +15,7 @@ use serde::{
     de::{DeserializeOwned, Error as _},
 };
 use serde_json::{Value, json};
-use tailrace_core::fault::{Fault, Reason, Remedy, Result};
+use tailrace_core::fault::{Fault, Reason, Remedy, Result, ServerText};
 use tailrace_net::{ANSWER_WITHIN, Remote, http::Http};
 
 const JSON: &str = "application/json";
@@ -253,7 +253,7 @@ impl Gateway {
         }
     }
 
-    /// The gateway's message may hold a row, so it is not taken.
+    /// The gateway's text may hold a row, so the fault's message has none of it.
     fn judge(&self, status: u16, answer: Bytes) -> Result<Option<Bytes>> {
         let remedy = match status {
             200..300 => return Ok(Some(answer)),
@@ -263,7 +263,8 @@ impl Gateway {
             _ => Remedy::Rejected,
         };
         let message = format!("answers HTTP {status}; its log has more");
-        Err(self.remote().fault(remedy, message))
+        let text = ServerText::new(&String::from_utf8_lossy(&answer));
+        Err(self.remote().fault(remedy, message).with_server_text(text))
     }
 }
 

@@ -4,7 +4,8 @@
 //! say anything under any code. So its text is repeated only where the code rules that out, and is
 //! never cut down to be safe.
 
-use tokio_postgres::error::DbError;
+use tailrace_core::fault::ServerText;
+use tokio_postgres::error::{DbError, SqlState};
 
 use crate::sqlstate::{self, class};
 
@@ -114,13 +115,31 @@ fn code_of(said: &DbError) -> &str {
     code
 }
 
+fn is_raised(said: &DbError) -> bool {
+    said.routine()
+        .is_some_and(|routine| routine == "exec_stmt_raise" || routine.starts_with("PL"))
+}
+
+/// The message, detail and hint, as `psql` shows them.
+pub fn server_text(said: &DbError) -> Option<ServerText> {
+    // The detail of these is the sink's whole row, which may have columns that a transform hides.
+    let lists_row = [SqlState::NOT_NULL_VIOLATION, SqlState::CHECK_VIOLATION].contains(said.code());
+    let mut text = said.message().to_owned();
+    if let Some(detail) = said.detail()
+        && (is_raised(said) || !lists_row)
+    {
+        text += &format!("\nDETAIL: {detail}");
+    }
+    if let Some(hint) = said.hint() {
+        text += &format!("\nHINT: {hint}");
+    }
+    ServerText::new(&text)
+}
+
 impl From<&DbError> for Refusal {
     fn from(said: &DbError) -> Self {
         // Whatever code and names a function gives its error, they are its author's.
-        if said
-            .routine()
-            .is_some_and(|routine| routine == "exec_stmt_raise" || routine.starts_with("PL"))
-        {
+        if is_raised(said) {
             return Self {
                 code: sqlstate::RAISE_EXCEPTION.into(),
                 in_function: true,

@@ -30,6 +30,7 @@ use crate::{
         messages::{Action, Ending, Event, LogHealth, Now},
     },
     protocol::{Order, Report},
+    retention::Sweeper,
     stored::object::Kind,
 };
 
@@ -93,6 +94,8 @@ pub async fn run(host: &Host, epoch: Started, signals: Signals) -> Result<Ending
         workers.push(link.orders);
     }
     let header = setup.header.clone();
+    let sweeper = Sweeper::new(job.clone(), header.clone(), signals.report.subscribe());
+    tasks.spawn(sweeper.clone().run());
     let mut coordinator = Coordinator {
         host: host.clone(),
         requests: Arc::new(Requests::new(host, job.clone(), &setup)),
@@ -115,6 +118,7 @@ pub async fn run(host: &Host, epoch: Started, signals: Signals) -> Result<Ending
     let ending = coordinator.run(inbox).await?;
     if ending == Ending::Completed {
         job.conclude(&header).await?;
+        sweeper.finish().await;
     }
     Ok(ending)
 }

@@ -1,10 +1,13 @@
-//! Savepoints: checkpoints that are kept for good, and from which another job can begin.
+//! Savepoints: checkpoints that are kept apart, and from which another job can begin.
 //!
 //! A savepoint holds a position and the definitions there, and no paused rows: a table that had any
 //! is marked to be snapshotted again. The new job trusts the sink to be exactly at the savepoint
 //! only if the old job stopped cleanly there. Otherwise the sink may be anywhere up to the present,
 //! so the log is replayed as it is with no ledger, and whatever DDL has changed since is
 //! snapshotted again. The old job is fenced, so that the two never both write.
+//!
+//! The old job may remove a savepoint that has expired, for as long as it runs. So the new one
+//! writes nothing until it has read all of it, seen the old job stop, and found it still there.
 
 use tailrace_core::{
     fault::{Fault, Reason, Result},
@@ -73,8 +76,8 @@ pub async fn find(job: &Job, path: &str) -> Result<(Manifest, String)> {
         return Ok((saved, old_id.into()));
     }
     let message = format!(
-        "spec.source.startup.savepoint: there is none at {}; check the name, and \
-         spec.checkpoint.url",
+        "spec.source.startup.savepoint: there is none at {}; check the name, \
+         spec.checkpoint.url, and whether its job's spec.checkpoint.retention has removed it",
         place.url
     );
     Err(Fault::edit(Reason::NoSuchSavepoint, message))
@@ -85,7 +88,12 @@ pub async fn restore(job: &Job, path: &str, scope: &Scope) -> Result<State> {
     reached(Rare::SavepointRestored);
     let (saved, old_id) = find(job, path).await?;
     let header = saved.header.clone();
-    let mut state = load_state(&job.store.beside(path), saved).await?;
+    let loaded = load_state(&job.store.beside(path), saved).await;
+    if loaded.is_err() {
+        // One that has just expired is gone, not corrupt.
+        find(job, path).await?;
+    }
+    let mut state = loaded?;
     // Fails unless the source still logs all since then.
     job.source.log(&state.position, None).await?;
     let registration = job.sink.inspect(&old_id, job.delivery).await?.registration;
@@ -94,6 +102,8 @@ pub async fn restore(job: &Job, path: &str, scope: &Scope) -> Result<State> {
 
     let old_store = job.store.beside(&old_id);
     let last = last_word(job, &old_store, &header, known.as_ref()).await?;
+    // Once the old job is fenced, a start that is cut short must be able to begin again.
+    find(job, path).await?;
     if let Some(known) = &known {
         let last_header = last
             .as_ref()

@@ -1,4 +1,4 @@
-//! Files for people, which no checkpoint refers to: skipped rows, and what verifying found.
+//! Files for people, which no checkpoint refers to: rejected rows, and what verifying found.
 //!
 //! They are plain JSON, so each has its CRC-32 in a file beside it.
 
@@ -17,6 +17,29 @@ impl Store {
             .await?;
         self.put(name, text).await?;
         Ok(self.url_of(name))
+    }
+
+    /// The same, but writes nothing if the store has this very document.
+    pub async fn put_document_if_changed(
+        &self,
+        name: &str,
+        document: &impl Serialize,
+    ) -> Result<String> {
+        let text = serde_json::to_vec_pretty(document).map_err(Fault::internal)?;
+        let sum = crc32("", &text);
+        let stored_sum = self.get(&paths::checksum_of(name)).await?;
+        if stored_sum.is_some_and(|stored| stored == sum)
+            && self.get(name).await?.is_some_and(|stored| stored == text)
+        {
+            return Ok(self.url_of(name));
+        }
+        self.put_document(name, document).await
+    }
+
+    /// The checksum goes first: a document opens without one, but one alone reads as a loss.
+    pub async fn delete_document(&self, name: &str) -> Result<()> {
+        self.delete(vec![paths::checksum_of(name)]).await?;
+        self.delete(vec![name.to_owned()]).await
     }
 
     /// `None` if there has been no such document. Earlier versions wrote no checksum.

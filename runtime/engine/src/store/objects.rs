@@ -141,6 +141,17 @@ impl Store {
         Ok(names)
     }
 
+    /// The names directly in a folder, each with when it was written, in milliseconds since 1970.
+    pub async fn list_with_times(&self, folder: &str) -> Result<Vec<(String, i64)>> {
+        let mut files = Vec::new();
+        for meta in self.listing(folder).await?.objects {
+            if let Some(name) = meta.location.filename() {
+                files.push((name.to_owned(), meta.last_modified.timestamp_millis()));
+            }
+        }
+        Ok(files)
+    }
+
     pub async fn folders(&self, folder: &str) -> Result<Vec<String>> {
         let listing = self.listing(folder).await?;
         Ok(listing
@@ -189,6 +200,15 @@ impl Store {
             self.delete(vec![manifest_path(sequence)]).await?;
         }
         Ok(())
+    }
+
+    /// The pages go last, so that a savepoint is whole for as long as it can be found.
+    pub async fn erase_savepoint(&self) -> Result<()> {
+        self.delete(vec![paths::MANIFEST_COPY.into()]).await?;
+        for sequence in self.sequences().await? {
+            self.delete(vec![manifest_path(sequence)]).await?;
+        }
+        self.empty("blobs").await
     }
 
     fn path(&self, name: &str) -> Path {

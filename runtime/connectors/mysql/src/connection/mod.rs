@@ -16,7 +16,7 @@ use mysql_async::{
     ClientIdentity, DriverError, Error, Opts, OptsBuilder, ServerError, SslOpts, prelude::Queryable,
 };
 use tailrace_core::{
-    fault::{Fault, Reason, Remedy, Result, Side},
+    fault::{Fault, Reason, Remedy, Result, ServerText, Side},
     secrets::Secrets,
 };
 use tailrace_crds::spec::{SecretValue, Tls, TlsMode};
@@ -193,7 +193,9 @@ impl Server {
         let (name, field) = (self.name(), self.field());
         let text = error.to_string();
         match error {
-            Error::Server(error) => self.refusal(&error, &words(&error)),
+            Error::Server(error) => self
+                .refusal(&error, &words(&error))
+                .with_server_text(ServerText::new(&error.message)),
             Error::Driver(DriverError::NoClientSslFlagFromServer) => Fault::intervene(
                 Reason::TlsFailed,
                 format!(

@@ -16,7 +16,7 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
-    refusal::{Refusal, Subject},
+    refusal::{Refusal, Subject, server_text},
     sqlstate::{self, class},
 };
 
@@ -239,7 +239,9 @@ impl Server {
 
     fn fault_in(&self, error: &Error, subject: Subject) -> Fault {
         match (error.as_db_error(), error.source()) {
-            (Some(said), _) => self.refusal(&said.into(), subject),
+            (Some(said), _) => self
+                .refusal(&said.into(), subject)
+                .with_server_text(server_text(said)),
             (None, Some(cause)) => self.unreachable(cause),
             (None, None) => self.unreachable(error),
         }
