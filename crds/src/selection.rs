@@ -70,6 +70,17 @@ impl Patterns {
         last.is_some_and(|pattern| !pattern.excludes)
     }
 
+    /// The schemas that including patterns name with no wildcard, if letter case counts.
+    pub fn named_schemas(&self) -> Vec<&str> {
+        let mut schemas = Vec::new();
+        for pattern in self.0.iter().filter(|pattern| !pattern.excludes) {
+            if let Side::Name(schema) = &pattern.schema {
+                schemas.push(schema.as_str());
+            }
+        }
+        schemas
+    }
+
     /// The first including pattern that none of `tables` matches.
     pub fn unmatched<'a>(
         &self,

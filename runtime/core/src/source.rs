@@ -51,6 +51,11 @@ pub trait Source: Send + Sync + 'static {
         follower: Option<Follower<'_>>,
     ) -> Result<Vec<Result<Option<Description>>>>;
 
+    /// About how large the tables are, as far as the server tells without reading them.
+    async fn sizes(&self, _tables: &[TableName]) -> Result<Sizes> {
+        Ok(Sizes::new())
+    }
+
     async fn locate(&self, start: &Start) -> Result<Position>;
 
     /// What is known about the definitions as of a position in the past, from the log since then.
@@ -151,6 +156,16 @@ pub struct Description {
     pub create: Statement,
     pub estimated_rows: u64,
 }
+
+/// A server's estimate of a table, with no indexes but one that holds its rows.
+#[derive(Clone, Copy, Debug)]
+pub struct Size {
+    pub rows: u64,
+    pub bytes: u64,
+}
+
+/// By table.
+pub type Sizes = BTreeMap<TableName, Size>;
 
 /// A place in the log for [`Source::locate`] to find.
 pub enum Start {
