@@ -41,10 +41,11 @@ impl Meter {
         self.change(subject, |table| table.rows += rows);
     }
 
-    /// The first reading has shown how many rows there are.
-    pub fn reread(&self, subject: &Subject) {
+    /// Takes back the rows of a chunk that is to be read again.
+    pub fn reread(&self, subject: &Subject, rows: u64) {
         self.change(subject, |table| {
-            table.estimated_rows = std::mem::take(&mut table.rows);
+            table.estimated_rows = table.estimated_rows.max(table.rows);
+            table.rows = table.rows.saturating_sub(rows);
             table.is_rereading = true;
         });
     }

@@ -165,43 +165,60 @@ impl Scanner {
         chunk: usize,
         range: &KeyRange,
     ) -> Result<(u64, Residue)> {
-        let mut residue = Residue::default();
         let mut readers = self.connect().await?;
         let (source, sink) = (&mut *readers.source, &mut *readers.sink);
         let equal_rows = subject.has_equal_checksums(source, sink, range).await?;
         self.idle().push(readers);
         if let Some(rows) = equal_rows {
             self.count(subject, rows).await;
-            return Ok((rows, residue));
+            return Ok((rows, Residue::default()));
+        }
+        if subject.is_ordered {
+            let (rows, residue) = self.cancel_out(subject, chunk, range, None).await?;
+            // A server may send a range in the order in which it stores the rows.
+            if !residue.is_truncated() {
+                return Ok((rows, residue));
+            }
+            self.meter.reread(subject, rows);
         }
         // Rows that come in no common order would all wait for their twins. So a first reading sums
         // them by buckets of keys, and only the buckets that differ are looked into.
-        let mut sums = Vec::new();
-        if !subject.is_ordered {
-            sums = vec![0_u64; BUCKETS];
-            let mut surplus = 0;
-            let add_to_sum = |side, key: Row, checksum: u64| {
-                let sum = &mut sums[bucket(&key)];
-                match side {
-                    Side::Source => {
-                        *sum = sum.wrapping_add(checksum);
-                        surplus += 1;
-                    }
-                    Side::Sink => {
-                        *sum = sum.wrapping_sub(checksum);
-                        surplus -= 1;
-                    }
+        let mut sums = vec![0_u64; BUCKETS];
+        let mut surplus = 0;
+        let add_to_sum = |side, key: Row, checksum: u64| {
+            let sum = &mut sums[bucket(&key)];
+            match side {
+                Side::Source => {
+                    *sum = sum.wrapping_add(checksum);
+                    surplus += 1;
                 }
-                surplus
-            };
-            let rows = self.read(subject, range, add_to_sum).await?;
-            if sums.iter().all(|sum| *sum == 0) {
-                return Ok((rows, residue));
+                Side::Sink => {
+                    *sum = sum.wrapping_sub(checksum);
+                    surplus -= 1;
+                }
             }
-            self.meter.reread(subject);
+            surplus
+        };
+        let rows = self.read(subject, range, add_to_sum).await?;
+        if sums.iter().all(|sum| *sum == 0) {
+            return Ok((rows, Residue::default()));
         }
+        self.meter.reread(subject, rows);
+        self.cancel_out(subject, chunk, range, Some(&sums[..]))
+            .await
+    }
+
+    /// Matches rows by key. With `sums`, it looks only into the buckets that differ.
+    async fn cancel_out(
+        &self,
+        subject: &Subject,
+        chunk: usize,
+        range: &KeyRange,
+        sums: Option<&[u64]>,
+    ) -> Result<(u64, Residue)> {
+        let mut residue = Residue::default();
         let add = |side, key: Row, checksum| {
-            if subject.is_ordered || sums[bucket(&key)] != 0 {
+            if sums.is_none_or(|sums| sums[bucket(&key)] != 0) {
                 residue.add(key, Tally::one(side, checksum, chunk));
             }
             residue.surplus
