@@ -18,7 +18,7 @@
 //! The steps are skipped where they would protect nothing: if there is no pod, or if the
 //! certificate has expired.
 
-use tailrace_crds::duration::GoDuration;
+use tailrace_crds::GoDuration;
 
 use crate::authority::{Identity, Keyring, NEVER};
 

@@ -27,7 +27,7 @@ pub fn scenario() -> Result<()> {
         "CREATE DATABASE small; CREATE TABLE small.t (id INT PRIMARY KEY); INSERT INTO small.t \
          VALUES (1), (2)",
     )?;
-    let writes = Writes::start(&shop.source, "shop", ORDERS, Some(150))?;
+    let writes = Writes::start(&shop.source, "shop", ORDERS, None)?;
     shop.apply_example()?;
     patch(
         "shop",
