@@ -3,7 +3,11 @@
 use std::time::Duration;
 
 use super::field::{check_duration, is_key_character, is_path, require};
-use crate::{checkpoint::{Checkpoint, RETENTION_MESSAGE, Retention}, invalid::Invalid, spec::CdcJob};
+use crate::{
+    checkpoint::{Checkpoint, RETENTION_MESSAGE, Retention},
+    invalid::Invalid,
+    spec::CdcJob,
+};
 
 pub fn check(job: &CdcJob, in_cluster: bool) -> Result<(), Invalid> {
     match &job.spec.checkpoint {

@@ -175,7 +175,10 @@ impl Sweeper {
         let place = self.place_of(name);
         let saved = match place.latest().await {
             Err(fault)
-                if matches!(fault.reason, Reason::CorruptCheckpoint | Reason::NewerFormat) =>
+                if matches!(
+                    fault.reason,
+                    Reason::CorruptCheckpoint | Reason::NewerFormat
+                ) =>
             {
                 tracing::warn!("a savepoint that cannot be read does not expire: {fault}");
                 return Ok(None);
