@@ -1,6 +1,6 @@
 //! What a job does when its source no longer keeps the log from its position on.
 //!
-//! A sink of tables goes on from a later position, and every table is compared with the source. That
+//! A sink of tables goes on from a later position, and every table is repaired or snapshotted again. That
 //! position covers all that the ledger has, so no row is taken for applied. It is stored before any lane writes,
 //! or the ledger would vouch for the changes that were passed over. After a crash before that, the old
 //! position is still found to be lost. At worst the source can then no longer prove its history.
@@ -32,7 +32,7 @@ pub async fn skip(
         .renew(lost.clone(), applied, job.follower(header))
         .await?;
     tracing::warn!(
-        "{lost}, so the job goes on from {}, and compares every table with the source",
+        "{lost}, so the job goes on from {}, and repairs each table or snapshots it again",
         source.show_position(&position)
     );
     planner.skip_lost_log(position.clone());
@@ -65,7 +65,7 @@ pub fn missed_events(job: &Job, lost: &Fault, position: &Position, last: &JobRep
 pub fn foreseen(lost: &Fault) -> Fault {
     let message = format!(
         "{lost}. If the source still has every commit that the sink has, the job will go on by itself and \
-         repair its tables; otherwise, or for a sink of events, start over with a `reset` operation"
+         repair its tables or snapshot them again; otherwise, or for a sink of events, start over with a `reset` operation"
     );
     Fault::intervene(Reason::SlotLost, message)
 }

@@ -131,8 +131,8 @@ impl Planner {
         }
     }
 
-    /// The transaction under way goes or may have gone to the sink in parts, which cannot be taken back. So a table that
-    /// a later cascade of it could put in doubt is put there now.
+    /// The transaction under way goes or may have gone to the sink in parts, which cannot be taken
+    /// back. So a table that a later cascade of it could put in doubt is put there now.
     pub fn doubt_exposed(&mut self) {
         for name in std::mem::take(&mut self.exposed) {
             if matches!(
@@ -141,7 +141,8 @@ impl Planner {
             ) {
                 self.withdraw(
                     &name,
-                    "a large or replayed transaction changed it, and may yet cascade into it",
+                    "a large or replayed transaction changed it, and a foreign key may also \
+                     cascade into it, which the sink cannot repeat",
                 );
             }
         }
