@@ -6,7 +6,7 @@ TARGET := $(or $(CARGO_TARGET_DIR),target)
 .PHONY: demo test test-full test-upgrade test-package image package lint generate soak plant-bugs fuzz bench rust servers
 
 demo: rust
-	scripts/install mysql-8.4
+	scripts/install mysql-8.4 postgres-18
 	$(BUILD) --bins
 	$(TARGET)/debug/demo
 

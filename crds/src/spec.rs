@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use crate::{
-    checkpoint::{Checkpoint, S3, S3Credentials, WorkloadIdentity},
+    checkpoint::{Checkpoint, Retention, S3, S3Credentials, WorkloadIdentity},
     mysql::{MySqlSink, MySqlSource},
     postgres::{
         InvalidDates, NulCharacters, PostgresPrimary, PostgresSink, PostgresSource, ReplicaIdentity,

@@ -77,6 +77,12 @@ pub struct CdcJobStatus {
 }
 
 impl CdcJobStatus {
+    /// The rows that the sink rejects.
+    pub fn error_ids(&self) -> Vec<String> {
+        let notes = self.troubled_tables.iter();
+        notes.filter_map(|note| note.error_id.clone()).collect()
+    }
+
     /// Which tables are behind and why, without the figures, which move all the time.
     pub fn delays(&self) -> BTreeSet<(&str, Delay)> {
         let tables = self.behind_tables.iter();

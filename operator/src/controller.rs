@@ -134,7 +134,7 @@ async fn conclude(
 ) -> Result<(), kube::Error> {
     if job.metadata.deletion_timestamp.is_some() {
         let since = *memory.deleting_since.get_or_insert_with(Instant::now);
-        if let Some(event) = deletion::ending(job, seen, since.elapsed()) {
+        if let Some(event) = deletion::ending(seen, since.elapsed()) {
             let note = event.note.as_deref().unwrap_or_default();
             tracing::info!("{}: {note}", ObjectRef::from_obj(job));
             context.publish(job, &event).await;

@@ -27,7 +27,7 @@ pub fn is_foreground(job: &CdcJob) -> bool {
 }
 
 /// The last event, once there is no reason to keep the job.
-pub fn ending(job: &CdcJob, seen: &Observation, waited: Duration) -> Option<Event> {
+pub fn ending(seen: &Observation, waited: Duration) -> Option<Event> {
     let report = seen.report.as_ref();
     if report.is_some_and(|report| report.erased) {
         let note = "the job's checkpoints and ledger are removed";

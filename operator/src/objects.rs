@@ -7,14 +7,13 @@ use serde_json::{Value, json};
 use tailrace_crds::{
     CdcJob,
     assignment::{ASSIGNMENT_FILE, Assignment, HEALTH_PORT, PEER_PORT, SECRETS_FOLDER, TLS_FOLDER},
+    pods::{CONFIG_VOLUME, CONTAINER, INSTANCE_LABEL, PROGRAM, TLS_VOLUME, UID_ANNOTATION},
     spec::SecretKeyRef,
 };
 
 use crate::{renewal::Policy, template};
 
 pub const MANAGED: &str = "app.kubernetes.io/managed-by=tailrace-operator";
-/// On pods, since those of a deleted job can outlast it under the same names.
-pub const UID_ANNOTATION: &str = "tailrace.dev/job-uid";
 /// On pods, to tell them from those that mount the immutable Secret of an earlier release.
 pub const TLS_ANNOTATION: &str = "tailrace.dev/tls-secret";
 pub const ASSIGNMENT_KEY: &str = "assignment.json";
@@ -79,7 +78,7 @@ pub fn immutable_secret_name(job: &CdcJob) -> String {
 fn selector_labels(job: &CdcJob) -> BTreeMap<&'static str, String> {
     [
         ("app.kubernetes.io/name", "tailrace-worker".into()),
-        ("app.kubernetes.io/instance", name(job)),
+        (INSTANCE_LABEL, name(job)),
     ]
     .into()
 }
@@ -222,8 +221,8 @@ fn pod_spec(job: &CdcJob, settings: &Settings) -> Value {
         }],
         "containers": [container(settings)],
         "volumes": [
-            {"name": "config", "configMap": {"name": name(job)}},
-            {"name": "tls", "secret": {"secretName": tls_secret_name(job)}},
+            {"name": CONFIG_VOLUME, "configMap": {"name": name(job)}},
+            {"name": TLS_VOLUME, "secret": {"secretName": tls_secret_name(job)}},
             {"name": "secrets", "projected": {"sources": secret_sources(job)}},
             {"name": "spool", "emptyDir": {}},
         ],
@@ -250,10 +249,10 @@ fn container(settings: &Settings) -> Value {
         .trim_end_matches(ASSIGNMENT_KEY)
         .trim_end_matches('/');
     json!({
-        "name": "worker",
+        "name": CONTAINER,
         "image": settings.image,
         "imagePullPolicy": settings.pull_policy,
-        "command": ["/usr/local/bin/tailrace", "worker"],
+        "command": [PROGRAM, "worker"],
         "env": [
             {"name": "POD_NAME", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}},
             {"name": "RUST_LOG", "value": settings.log_level},
@@ -273,8 +272,8 @@ fn container(settings: &Settings) -> Value {
             "capabilities": {"drop": ["ALL"]},
         },
         "volumeMounts": [
-            {"name": "config", "mountPath": config_folder, "readOnly": true},
-            {"name": "tls", "mountPath": TLS_FOLDER, "readOnly": true},
+            {"name": CONFIG_VOLUME, "mountPath": config_folder, "readOnly": true},
+            {"name": TLS_VOLUME, "mountPath": TLS_FOLDER, "readOnly": true},
             {"name": "secrets", "mountPath": SECRETS_FOLDER, "readOnly": true},
             {"name": "spool", "mountPath": "/tmp", "readOnly": false},
         ],

@@ -11,6 +11,7 @@ use kube::{ResourceExt, runtime::reflector::ObjectRef};
 use tailrace_crds::{
     CdcJob, Invalid,
     assignment::{Assignment, Problem},
+    pods::UID_ANNOTATION,
     reason::Reason,
     spec::SecretKeyRef,
     status::Phase,
@@ -220,7 +221,7 @@ fn bring_up_to_date(
 fn pods_of(context: &Context, job: &CdcJob) -> Vec<Arc<Pod>> {
     let mut pods = context.pods.cache.state();
     pods.retain(|pod| {
-        pod.annotations().get(objects::UID_ANNOTATION) == job.metadata.uid.as_ref()
+        pod.annotations().get(UID_ANNOTATION) == job.metadata.uid.as_ref()
             && pod.namespace() == job.namespace()
     });
     pods

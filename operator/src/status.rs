@@ -14,8 +14,7 @@ use tailrace_crds::{
     health,
     message::line,
     reason::Reason,
-    status::{CdcJobStatus, Health, Phase},
-    status::{CdcJobStatus, Phase, Progress, TableNote},
+    status::{CdcJobStatus, Health, Phase, Progress, TableNote},
 };
 
 use crate::objects;
@@ -364,7 +363,7 @@ mod tests {
         assert!(!is_news(&status("a.b", Delay::Copy, 2), &last));
         assert!(is_news(&status("a.c", Delay::Copy, 1), &last));
         assert!(is_news(&status("a.b", Delay::Stopped, 1), &last));
-    use super::*;
+    }
 
     #[test]
     fn a_completed_job_keeps_its_status_with_no_pods_and_is_pending_after_an_edit() {

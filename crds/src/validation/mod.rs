@@ -12,12 +12,12 @@ use std::time::Duration;
 
 use serde_json::Value;
 
+pub use self::field::is_object_name;
 pub use self::size::{MAX_RULES, MAX_TEMPLATE_DEPTH, MAX_TEMPLATE_VALUES};
 use self::{
     field::{check_duration, check_patterns, check_secret, require},
     server::check_server,
 };
-pub use self::field::is_object_name;
 use crate::{
     budget::Budget,
     invalid::Invalid,

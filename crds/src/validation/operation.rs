@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     invalid::Invalid,
-    operation::Operation,
+    operation::{Operation, is_error_id},
     source::Source,
     spec::CdcJobSpec,
     startup::{Startup, StartupMode},
@@ -84,14 +84,6 @@ fn check_operation(field: &str, operation: &Operation, source: &Source) -> Resul
         check_reset(&format!("{field}.reset"), reset, source)?;
     }
     Ok(())
-}
-
-fn is_error_id(text: &str) -> bool {
-    let Some(digits) = text.strip_prefix("row-") else {
-        return false;
-    };
-    let is_hex = |byte: u8| matches!(byte, b'0'..=b'9' | b'a'..=b'f');
-    digits.len() == 16 && digits.bytes().all(is_hex)
 }
 
 fn check_reset(field: &str, reset: &Startup, source: &Source) -> Result<(), Invalid> {

@@ -1,8 +1,6 @@
 //! Running a job for a year by editing YAML, on one real cluster, with the operator kept to one
 //! namespace.
 
-use std::process::Command;
-
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use tailrace_e2e::{
@@ -12,13 +10,12 @@ use tailrace_e2e::{
         until_status, until_streaming,
     },
     eventually,
-    job::program,
     process::{self, Process, Signal, output},
     repository,
     workload::Writes,
 };
 
-use crate::kubernetes::owned_objects;
+use crate::{kubernetes::owned_objects, plugin::plugin};
 
 pub fn scenario() -> Result<()> {
     let shop =
@@ -318,20 +315,14 @@ fn a_password_is_rotated(shop: &Shop) -> Result<()> {
 }
 
 fn status_and_logs() -> Result<()> {
-    let path = format!(
-        "{}:{}",
-        program().parent().context("no folder")?.display(),
-        std::env::var("PATH")?
-    );
-    let plugin = |arguments: &str| {
-        let mut command = Command::new("kubectl");
+    let status = |arguments: &str| {
+        let mut command = plugin()?;
         command
-            .args(["tailrace", "status", "shop", "-n", "shop"])
-            .args(arguments.split_whitespace())
-            .env("PATH", &path);
-        command
+            .args(["status", "shop", "-n", "shop"])
+            .args(arguments.split_whitespace());
+        anyhow::Ok(command)
     };
-    let said = output(&mut plugin(""))?;
+    let said = output(&mut status("")?)?;
     let words = [
         "shop/shop",
         "Streaming",
@@ -345,7 +336,7 @@ fn status_and_logs() -> Result<()> {
     ];
     ensure!(words.iter().all(|word| said.contains(word)), "{said}");
     let log = tempfile::NamedTempFile::new()?;
-    let _watch = Process::spawn(&mut plugin("--watch -o json"), log.path())?;
+    let _watch = Process::spawn(&mut status("--watch -o json")?, log.path())?;
     eventually("two statuses", || {
         let statuses = process::read_log(log.path())
             .lines()

@@ -25,9 +25,11 @@ use crate::{Suite, Tier, kafka::ensure_unbroken, shop};
 
 type Scenario = fn() -> Result<()>;
 
-const SCENARIOS: [(&str, Tier, Scenario); 6] = [
+const SCENARIOS: [(&str, Tier, Scenario); 8] = [
     ("day_two", Tier::Full, crate::day_two::scenario),
     ("life_cycle", Tier::Sample, life_cycle),
+    ("plugin", Tier::Sample, crate::plugin::scenario),
+    ("chores", Tier::Sample, crate::chores::scenario),
     ("postgres", Tier::Full, postgres),
     ("kafka", Tier::Full, kafka),
     ("faults_exactly_once", Tier::Sample, || {

@@ -9,6 +9,7 @@ mod bad_input;
 mod cascades;
 mod cases;
 mod checks;
+mod chores;
 mod conformance;
 mod damage;
 mod day_two;
@@ -16,6 +17,7 @@ mod debezium;
 mod health;
 mod hostile_files;
 mod imports;
+mod init;
 mod kafka;
 mod keyless;
 mod kubernetes;
@@ -29,6 +31,7 @@ mod mysql_sink;
 mod mysql_source;
 mod operations;
 mod oracle;
+mod plugin;
 mod portability;
 mod postgres_admin;
 mod postgres_cases;
@@ -38,10 +41,12 @@ mod postgres_pooler;
 mod postgres_sink;
 mod postgres_source;
 mod progress;
+mod records;
 mod recovery;
 mod repairs;
 mod rivals;
 mod routing;
+mod row_order;
 mod schema_changes;
 mod shop;
 mod snapshots;
@@ -52,6 +57,7 @@ mod store_faults;
 mod store_limits;
 mod stores;
 mod stream;
+mod terminal;
 mod transactions;
 mod transforms;
 mod upgrades;
@@ -441,6 +447,9 @@ fn main() -> Result<ExitCode> {
         transactions::add,
         progress::add,
         health::add,
+        terminal::add,
+        init::add,
+        row_order::add,
         keyless::add,
         recovery::add,
         verify::add,
@@ -484,6 +493,7 @@ fn main() -> Result<ExitCode> {
         debezium::add,
         stream::add,
         stores::add,
+        records::add,
         store_faults::add,
         store_limits::add,
         late_requests::add,

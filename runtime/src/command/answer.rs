@@ -13,7 +13,10 @@ use tailrace_core::{
 };
 use tailrace_crds::assignment::SECRETS_FOLDER;
 use tailrace_engine::job::Job;
-use tokio::{sync::oneshot, time::sleep};
+use tokio::{
+    sync::{oneshot, watch},
+    time::sleep,
+};
 use tokio_util::sync::CancellationToken;
 
 use super::{
@@ -32,8 +35,8 @@ pub async fn run() -> Result<()> {
     at_work.lock_shared().map_err(Fault::internal)?;
     let mut line = String::new();
     io::stdin().read_line(&mut line).map_err(Fault::internal)?;
-    let progress = Progress::default();
-    let answer = answer(&line, progress.clone());
+    let (progress, tables) = watch::channel(Vec::new());
+    let answer = answer(&line, progress);
     let hung_up = hung_up();
     tokio::pin!(answer, hung_up);
     loop {
@@ -41,7 +44,7 @@ pub async fn run() -> Result<()> {
             answer = &mut answer => return reply(&Reply::Answer(answer)),
             _ = &mut hung_up => return Ok(()),
             () = sleep(REPLY_EVERY) => {
-                let tables = progress.borrow().clone();
+                let tables = tables.borrow().clone();
                 reply(&Reply::Progress(tables))?;
             }
         }

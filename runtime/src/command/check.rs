@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use tailrace_core::fault::{Fault, Reason, Remedy, Result};
+use tailrace_core::fault::{Fault, Reason, Remedy, Result, Side};
 use tailrace_crds::message::printable;
 use tailrace_engine::check::{self, Checked};
 use tailrace_transform::Recipe;
@@ -98,7 +98,7 @@ async fn check_files(files: &Files, scope: &Scope) -> Result<Vec<Fault>> {
             local.require_secrets()?;
             let checked = check::run(&local.open()?).await;
             show(&checked);
-faults.extend(failures(checked));
+            faults.extend(failures(checked));
         }
     }
     Ok(faults)
@@ -106,7 +106,9 @@ faults.extend(failures(checked));
 
 fn failures(checked: Checked) -> Vec<Fault> {
     let findings = checked.findings.into_iter();
-    findings.filter_map(|finding| finding.outcome.err()).collect()
+    findings
+        .filter_map(|finding| finding.outcome.err())
+        .collect()
 }
 
 pub fn show(checked: &Checked) {
@@ -120,23 +122,29 @@ pub fn show(checked: &Checked) {
             (Err(fault), _) => print(printable(&format!("  FAIL  {what}\n        {fault}"))),
         }
     }
-    if !checked.handover.is_empty() {
-        print(format_args!(
-            "for the source's administrator to run, in this order:"
-        ));
+    for side in [Side::Source, Side::Sink] {
+        let statements = checked.statements(side);
+        if !statements.is_empty() {
+            print(format_args!(
+                "for the {side}'s administrator to run, in this order:"
+            ));
+        }
+        for statement in statements {
+            print(printable(&format!("  {statement};")));
+        }
     }
-    for statement in &checked.handover {
-        print(printable(&format!("  {statement};")));
+    if !checked.tables.is_empty() {
+        print(format_args!("{} table(s):", checked.tables.len()));
     }
-    if !checked.mapping.is_empty() {
-        print(format_args!("{} table(s):", checked.mapping.len()));
-    }
-    for (source, target, traits) in &checked.mapping {
-        let traits = if traits.is_empty() {
+    for table in &checked.tables {
+        let traits = if table.traits.is_empty() {
             String::new()
         } else {
-            format!("  ({})", traits.join("; "))
+            format!("  ({})", table.traits.join("; "))
         };
-        print(format_args!("  {source} -> {target}{traits}"));
+        print(printable(&format!(
+            "  {} -> {}{traits}",
+            table.source, table.target
+        )));
     }
 }

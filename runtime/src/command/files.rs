@@ -3,11 +3,12 @@
 use std::{
     io::Read,
     path::{Path, PathBuf},
-    sync::Arc, time::Duration,
+    sync::Arc,
+    time::Duration,
 };
 
 use tailrace_core::fault::{Fault, Reason, Result};
-use tailrace_crds::{GoDuration,budget::Budget, document::MAX_FILE_BYTES, manifest::Manifests};
+use tailrace_crds::{GoDuration, budget::Budget, document::MAX_FILE_BYTES, manifest::Manifests};
 use tailrace_engine::job::Job;
 use tailrace_transform::Recipe;
 
@@ -27,7 +28,9 @@ pub fn bad_input(message: impl Into<String>) -> Fault {
 
 /// Reads a flag's value.
 pub fn duration(text: &str) -> Result<Duration, &'static str> {
-    GoDuration::from(text).get().ok_or("must be a duration such as 30s")
+    GoDuration::from(text)
+        .get()
+        .ok_or("must be a duration such as 30s")
 }
 
 /// `-` is standard input. It stops one byte past the limit, where the file's reader refuses it, so

@@ -4,26 +4,29 @@ mod answer;
 mod check;
 mod cleanup;
 mod cluster;
-mod operation;
-mod question;
-mod rejected;
-mod subject;
+mod completions;
 mod display;
 mod files;
 mod import;
+mod init;
 mod metrics;
+mod operation;
 mod output;
 mod pod;
+mod question;
+mod rejected;
 mod run;
+mod schema;
 mod scrape;
 mod shutdown;
 mod status;
+mod subject;
 mod table;
 mod verify;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use tailrace_core::fault::{Remedy, Result};
 use tailrace_crds::message::printable;
 
@@ -52,6 +55,8 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Write a job for two servers, and show its tables and the grants that it lacks.
+    Init(init::Options),
     /// Run a CdcJob here, with no cluster, until it completes or is interrupted.
     Run {
         #[command(flatten)]
@@ -76,6 +81,10 @@ enum Command {
     /// Remove a stopped job's checkpoints, its ledger and its replication slot. The sink's tables
     /// stay.
     Cleanup(cleanup::Options),
+    /// Print a script with which a shell completes these commands.
+    Completions(completions::Options),
+    /// Print a JSON Schema of a job's file, for editors.
+    Schema,
     /// Be one of a job's pods. The operator runs this.
     Worker(pod::Options),
     /// In a pod, answer a command that was given the job's name.
@@ -93,8 +102,10 @@ pub fn main() -> ExitCode {
         log_format,
     } = Arguments::parse();
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
-    let shows_progress = matches!(command, Command::Run(_) | Command::Verify(_) | Command::Operation(_));
-    let shows_progress = matches!(command, Command::Run { .. });
+    let shows_progress = matches!(
+        command,
+        Command::Run { .. } | Command::Verify(_) | Command::Operation(_)
+    );
     let display = Display::install(shows_progress, log_format);
     let outcome = run_to_end(dispatch(command, &display));
     display.clear();
@@ -113,6 +124,15 @@ pub fn main() -> ExitCode {
 
 async fn dispatch(command: Command, display: &Display) -> Result<()> {
     match command {
+        Command::Init(options) => init::run(options).await,
+        Command::Completions(options) => {
+            completions::run(&options, Arguments::command());
+            Ok(())
+        }
+        Command::Schema => {
+            schema::run();
+            Ok(())
+        }
         Command::Run { files, scrape } => {
             run::run(&files, &scrape, stop_on_signal()?, display).await
         }

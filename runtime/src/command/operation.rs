@@ -12,7 +12,7 @@ use tailrace_crds::{
 
 use super::{
     cluster::{self, Kubectl, Request},
-    display::Display,
+    display::{Display, Reading},
     files::{bad_input, duration},
     output::print,
     question::Progress,
@@ -161,7 +161,10 @@ impl Verb {
 /// Such as `tailrace.repair-20270104T120000Z-9f3a`.
 fn new_name(kind: &str) -> String {
     let time = rfc3339(now_ms()).replace(['-', ':'], "");
-    format!("{GENERATED_PREFIX}{kind}-{time}-{:04x}", rand::random::<u16>())
+    format!(
+        "{GENERATED_PREFIX}{kind}-{time}-{:04x}",
+        rand::random::<u16>()
+    )
 }
 
 pub async fn run(verb: Verb, display: &Display) -> Result<()> {
@@ -182,7 +185,9 @@ pub async fn run(verb: Verb, display: &Display) -> Result<()> {
     tracing::info!("waiting for the operation {name}, which goes on if this command is stopped");
     let progress = Progress::default();
     let outcome = cluster::await_outcome(&job, &name, &request, common.timeout, progress.clone());
-    let message = display.while_reading(progress.subscribe(), outcome).await?;
+    let message = display
+        .while_reading(Reading::Snapshot, progress.subscribe(), outcome)
+        .await?;
     print(printable(&message));
     Ok(())
 }

@@ -126,10 +126,23 @@ mod tests {
 
     #[test]
     fn a_name_is_what_kubectl_takes_or_prints_and_no_file() {
-        for argument in ["shop", "cdc/shop", "CdcJob/shop", "cdcjob.tailrace.dev/shop"] {
+        for argument in [
+            "shop",
+            "cdc/shop",
+            "CdcJob/shop",
+            "cdcjob.tailrace.dev/shop",
+        ] {
             assert_eq!(name_in(argument), Some("shop"), "{argument}");
         }
-        for argument in ["-", "", "shop.yaml", "jobs/shop", "/dev/fd/63", "--all", "Shop"] {
+        for argument in [
+            "-",
+            "",
+            "shop.yaml",
+            "jobs/shop",
+            "/dev/fd/63",
+            "--all",
+            "Shop",
+        ] {
             assert_eq!(name_in(argument), None, "{argument}");
         }
     }

@@ -6,7 +6,7 @@ use tailrace_core::fault::{Fault, Reason, Result};
 use tailrace_engine::verify::{self, Verdict};
 
 use super::{
-    display::Display,
+    display::{Display, Reading},
     files::duration,
     output::{Output, print},
     question::{Progress, Question},
@@ -49,7 +49,9 @@ pub async fn run(options: Options, display: &Display) -> Result<()> {
     };
     let progress = Progress::default();
     let answer = place.ask(question, progress.clone());
-    let verdicts: Vec<Verdict> = display.while_reading(progress.subscribe(), answer).await?;
+    let verdicts: Vec<Verdict> = display
+        .while_reading(Reading::Comparison, progress.subscribe(), answer)
+        .await?;
     match options.output {
         Output::Json => print(serde_json::to_string_pretty(&verdicts).map_err(Fault::internal)?),
         Output::Text => {

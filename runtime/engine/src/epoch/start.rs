@@ -99,6 +99,17 @@ pub async fn start(host: &Host, plan: &Plan, briefing: Briefing<'_>) -> Result<S
             .send_modify(|report| report.recall_lag(stored));
         if is_complete(&job, last).await? {
             job.conclude(&last.header).await?;
+            // The coordinator that completed it may have gone before anyone heard.
+            briefing.report.send_modify(|report| {
+                if report.epoch < last.report.epoch {
+                    *report = JobReport {
+                        generation: report.generation,
+                        phase: report.phase,
+                        last_checkpoint_ms: Some(last.header.written_ms),
+                        ..last.report.clone()
+                    };
+                }
+            });
             return Ok(Start::Completed(
                 job.source.show_position(&last.state.position),
             ));

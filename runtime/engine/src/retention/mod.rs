@@ -142,7 +142,7 @@ impl Sweeper {
     async fn list_documents(&self) -> Result<Records> {
         let mut records = Records::new();
         for folder in [paths::SKIPPED_ROWS, paths::VERIFY_RESULTS] {
-            for (file, written_ms) in self.job.store.list_with_times(folder).await? {
+            for (file, written_ms) in self.job.store.times_written(folder).await? {
                 if let Some(record) = Record::of_file(folder, &file) {
                     let latest_ms = records.entry(record).or_insert(written_ms);
                     *latest_ms = written_ms.max(*latest_ms);

@@ -142,7 +142,7 @@ impl Store {
     }
 
     /// When each object directly in a folder was written, by its name.
-    pub(super) async fn times_written(&self, folder: &str) -> Result<BTreeMap<String, i64>> {
+    pub async fn times_written(&self, folder: &str) -> Result<BTreeMap<String, i64>> {
         let mut times = BTreeMap::new();
         for meta in self.listing(folder).await?.objects {
             if let Some(name) = meta.location.filename() {
@@ -150,15 +150,6 @@ impl Store {
             }
         }
         Ok(times)
-    /// The names directly in a folder, each with when it was written, in milliseconds since 1970.
-    pub async fn list_with_times(&self, folder: &str) -> Result<Vec<(String, i64)>> {
-        let mut files = Vec::new();
-        for meta in self.listing(folder).await?.objects {
-            if let Some(name) = meta.location.filename() {
-                files.push((name.to_owned(), meta.last_modified.timestamp_millis()));
-            }
-        }
-        Ok(files)
     }
 
     pub async fn folders(&self, folder: &str) -> Result<Vec<String>> {

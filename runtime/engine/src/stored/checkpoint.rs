@@ -40,7 +40,7 @@ pub struct Manifest {
     pub owned_pages: Vec<String>,
     /// Entries that the sink's ledger has, and that a replay from here would need.
     pub lane_entries: BTreeSet<LaneKey>,
-    /// For `tailrace status`. Nothing depends on it.
+    /// For `tailrace status`, and to tell which rejected rows it shows.
     pub report: JobReport,
 }
 

@@ -126,6 +126,10 @@ impl Supervisor {
                         break;
                     }
                     self.rest(|next| next.job.spec != plan.job.spec).await;
+                    // Before the next generation is observed, or it would seem complete as well.
+                    if !self.stop.is_cancelled() {
+                        self.set_phase(Phase::Pending, None);
+                    }
                 }
                 Ok(Turn::Outranked(term)) => {
                     self.stand_down(term, Fault::fenced(), &mut memory).await?

@@ -4,6 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 use tailrace_core::source::Source;
+use tailrace_crds::status::CopyProgress;
 use tokio::{sync::watch, time::sleep};
 
 use super::subject::Subject;
@@ -25,6 +26,17 @@ pub struct TableProgress {
     pub is_rereading: bool,
     /// How many tables come after this one, in the list or not.
     pub tables_after: usize,
+}
+
+impl From<&CopyProgress> for TableProgress {
+    fn from(snapshot: &CopyProgress) -> Self {
+        Self {
+            table: snapshot.table.clone(),
+            rows: snapshot.rows.unsigned_abs(),
+            estimated_rows: snapshot.estimated_rows.unsigned_abs(),
+            ..Self::default()
+        }
+    }
 }
 
 /// Keeps the list of the tables that a round has yet to read to their end.

@@ -60,7 +60,7 @@ pub async fn repair(job: &Job, patterns: &[String]) -> Result<Vec<Verdict>> {
         await_outcome(job, &earlier.name).await?;
     }
     let request = Request {
-        name: format!("_repair-{:016x}", rand::random::<u64>()),
+        name: format!("{}{:016x}", paths::REQUESTED, rand::random::<u64>()),
         patterns: patterns.to_vec(),
     };
     let body = serde_json::to_vec(&request).map_err(Fault::internal)?;

@@ -153,7 +153,10 @@ impl ChunkRunner {
             odd_columns,
         };
         if let Writes::AllOrDifferences(compared) = &chunk.writes {
-            for original in originals.iter().filter(|own| compared.contains(&own.source)) {
+            for original in originals
+                .iter()
+                .filter(|own| compared.contains(&own.source))
+            {
                 differences::require_same_keys(&*session.source, original).await?;
             }
         }

@@ -11,9 +11,11 @@ use std::{slice, sync::Arc};
 
 use tailrace_core::{
     change::Change,
-    fault::{Fault, Reason, Remedy, Result}, source::Source, target::Target,
+    fault::{Fault, Reason, Remedy, Result},
     row::Row,
     snapshot::{KeyRange, SnapshotReader},
+    source::Source,
+    target::Target,
 };
 use tokio::sync::mpsc;
 use xxhash_rust::xxh3::xxh3_64;
@@ -73,10 +75,15 @@ pub async fn write(feed: &mut Feed<'_>, outlet: &mut Outlet<'_>, table: Destinat
 /// may have displaced each other in the sink, where readers would see that. The log will bring that
 /// DDL, and with it a new snapshot.
 pub async fn require_same_keys(source: &dyn Source, table: &Target) -> Result<()> {
-    let mut described = source.describe(slice::from_ref(&table.source), None).await?;
+    let mut described = source
+        .describe(slice::from_ref(&table.source), None)
+        .await?;
     let now = described.pop().transpose()?.flatten();
     let indexes = now.iter().flat_map(|now| &now.def.indexes);
-    let keys_now: Vec<_> = indexes.filter(|index| index.is_unique()).map(|index| &index.parts).collect();
+    let keys_now: Vec<_> = indexes
+        .filter(|index| index.is_unique())
+        .map(|index| &index.parts)
+        .collect();
     let mut keys = table.def.indexes.iter().filter(|index| index.is_unique());
     if keys.all(|key| keys_now.contains(&&key.parts)) {
         return Ok(());

@@ -77,7 +77,11 @@ fn plan(listed: &[Operation], status: &CdcJobStatus, request: &Request) -> Resul
     let is_generated = |operation: &Operation| operation.name.starts_with(GENERATED_PREFIX);
     let repeats = |other: &Operation| {
         let is_renamed = is_generated(wanted) && is_generated(other);
-        let name = if is_renamed { &other.name } else { &wanted.name };
+        let name = if is_renamed {
+            &other.name
+        } else {
+            &wanted.name
+        };
         let named = Operation {
             name: name.clone(),
             ..wanted.clone()

@@ -55,9 +55,16 @@ fn lasting_pod(found: &Found) -> Option<&str> {
     found.status.coordinator.as_deref()
 }
 
-async fn exec(kubectl: &Kubectl, pod: &str, inquiry: &Inquiry, progress: Progress) -> Result<Value> {
+async fn exec(
+    kubectl: &Kubectl,
+    pod: &str,
+    inquiry: &Inquiry,
+    progress: Progress,
+) -> Result<Value> {
     let (object, container) = (format!("pod/{pod}"), format!("--container={CONTAINER}"));
-    let arguments = ["exec", "--stdin", &container, &object, "--", PROGRAM, "answer"];
+    let arguments = [
+        "exec", "--stdin", &container, &object, "--", PROGRAM, "answer",
+    ];
     let mut child = kubectl.spawn(&arguments)?;
     let (Some(mut input), Some(output), Some(errors)) =
         (child.stdin.take(), child.stdout.take(), child.stderr.take())

@@ -49,7 +49,13 @@ fn manifest(job: &CdcJob, set: &Value) -> Value {
         remove_workers_volumes(&mut container["volumeMounts"]);
         if container["name"] == CONTAINER {
             container["command"] = json!([PROGRAM, "idle"]);
-            for field in ["args", "ports", "readinessProbe", "livenessProbe", "startupProbe"] {
+            for field in [
+                "args",
+                "ports",
+                "readinessProbe",
+                "livenessProbe",
+                "startupProbe",
+            ] {
                 remove(container, field);
             }
         }

@@ -6,6 +6,7 @@ mod screen;
 mod speed;
 
 use std::{
+    convert::Infallible,
     io::{self, IsTerminal, Write},
     sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::{Duration, Instant},
@@ -34,6 +35,14 @@ pub enum LogFormat {
     Text,
     /// One object a line.
     Json,
+}
+
+/// What tables are being read for.
+#[derive(Clone, Copy)]
+pub enum Reading {
+    Comparison,
+    /// One that an operation has asked a job for.
+    Snapshot,
 }
 
 /// Standard error, which the logs share with the progress bars.
@@ -109,8 +118,26 @@ impl Display {
         }
     }
 
-    /// Shows a comparison's progress until it is cancelled.
-    pub async fn follow_verify(&self, progress: watch::Receiver<Vec<TableProgress>>) {
+    /// Shows how far the tables have been read until `work` ends.
+    pub async fn while_reading<T>(
+        &self,
+        reading: Reading,
+        progress: watch::Receiver<Vec<TableProgress>>,
+        work: impl Future<Output = T>,
+    ) -> T {
+        let outcome = tokio::select! {
+            outcome = work => outcome,
+            never = self.follow_reading(reading, progress) => match never {},
+        };
+        self.clear();
+        outcome
+    }
+
+    async fn follow_reading(
+        &self,
+        reading: Reading,
+        progress: watch::Receiver<Vec<TableProgress>>,
+    ) -> Infallible {
         let is_live = self.screen().is_live();
         let mut gauges = Gauges::default();
         let mut logged_at = Instant::now();
@@ -118,8 +145,11 @@ impl Display {
             sleep(LOOK_EVERY).await;
             let tables = progress.borrow().clone();
             let now = Instant::now();
-            gauges.update(tables.iter().map(comparison).collect(), now);
-            let summary = describe_verify(&tables);
+            gauges.update(tables.iter().map(count).collect(), now);
+            let (summary, verb) = match reading {
+                Reading::Comparison => (describe_verify(&tables), "verifying"),
+                Reading::Snapshot => ("waiting for the job".into(), "snapshotting"),
+            };
             if is_live {
                 self.screen().draw(summary, gauges.all());
                 continue;
@@ -129,7 +159,7 @@ impl Display {
                 logged_at = now;
             }
             for line in gauges.take_log_lines(LOG_BUSY_EVERY, now) {
-                tracing::info!("verifying {line}");
+                tracing::info!("{verb} {line}");
             }
         }
     }
@@ -145,18 +175,11 @@ fn snapshots(report: &JobReport) -> Vec<Count> {
     if report.phase != Phase::Snapshotting {
         return Vec::new();
     }
-    let mut counts = Vec::new();
-    for snapshot in &report.progress.copies {
-        counts.push(Count {
-            table: snapshot.table.clone(),
-            rows: snapshot.rows.unsigned_abs(),
-            estimated_rows: snapshot.estimated_rows.unsigned_abs(),
-        });
-    }
-    counts
+    let copies = report.progress.copies.iter();
+    copies.map(|snapshot| count(&snapshot.into())).collect()
 }
 
-fn comparison(progress: &TableProgress) -> Count {
+fn count(progress: &TableProgress) -> Count {
     let again = if progress.is_rereading {
         " (again)"
     } else {
