@@ -30,6 +30,7 @@ pub enum Rare {
     PausedRowSkippedByLedger,
     PausedRowsSpilled,
     RejectedBatchWritten,
+    RepeatedSnapshotCascaded,
     Reset,
     RowSkipped,
     SavepointRestored,

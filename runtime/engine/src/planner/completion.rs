@@ -6,7 +6,9 @@
 //!
 //! A cascade that is replayed over chunks of different ages can miss its rows, or take others. So
 //! none is. If one came while the chunks were being read, the group is compared with the source as
-//! of one position before it takes effect. A store of keys is repaired afterwards instead.
+//! of one position before it takes effect. A store of keys is repaired afterwards instead. But if a
+//! chunk was tried twice, the first attempt may yet land, with a row that the cascade took and that
+//! the repair did not find. Only a new snapshot hides such a write.
 
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -16,7 +18,7 @@ use tailrace_core::{
 };
 use tailrace_crds::spec::ExistingRows;
 
-use super::{Planner, cascades::UNREPEATED};
+use super::{Asker, Planner, cascades::UNREPEATED};
 use crate::{
     coverage::{Rare, reached},
     state::{
@@ -66,7 +68,12 @@ impl Planner {
                 .update(&target.source, |table| table.given = Given::All);
         }
         if missed_cascade && let Some(name) = step.tables.first() {
-            self.doubt(name, UNREPEATED);
+            if snapshot.repeated && self.scope.sink.needs_keyed_rows {
+                reached(Rare::RepeatedSnapshotCascaded);
+                self.resnapshot(name, Asker::Job, UNREPEATED);
+            } else {
+                self.doubt(name, UNREPEATED);
+            }
         }
     }
 

@@ -133,10 +133,10 @@ impl Planner {
                 pending.unrecorded = true;
             }
         }
+        for step in heads {
+            self.note_repeated_snapshot(step);
+        }
         if self.scope.sink.is_append_only {
-            for step in heads {
-                self.note_repeated_snapshot(step);
-            }
             return;
         }
         let mut names = BTreeSet::new();

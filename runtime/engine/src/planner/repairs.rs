@@ -60,7 +60,11 @@ impl Planner {
             }
         }
         self.abandon_snapshot(&group);
-        self.abandon_last_rows(&group);
+        // In a store, an attempt at those rows may yet land. So they must be there for the repair
+        // to find.
+        if !self.scope.sink.needs_keyed_rows {
+            self.abandon_last_rows(&group);
+        }
     }
 
     /// The table as the sink will have it once its steps are done, if that has all of it.

@@ -368,11 +368,13 @@ impl Planner {
         }
     }
 
-    /// An attempt at the snapshot may have left events that nothing can take back.
+    /// An attempt at the snapshot may have left events that nothing can take back, or writes that
+    /// have yet to land in a store.
     pub(super) fn note_repeated_snapshot(&mut self, step: StepId) {
-        if self.scope.sink.is_append_only
-            && let Some(snapshot) = self.state.tables.snapshot_mut(step)
+        let sink = &self.scope.sink;
+        if let Some(snapshot) = self.state.tables.snapshot_mut(step)
             && !snapshot.is_read()
+            && (sink.is_append_only || (sink.needs_keyed_rows && !snapshot.consistent))
         {
             snapshot.repeated = true;
         }

@@ -156,7 +156,8 @@ pub struct Snapshot {
     pub until: Position,
     /// What a consistent snapshot saw, where that is less.
     pub exact: Option<Position>,
-    /// Rows of an earlier attempt may have been sent, so what it saw makes no change needless.
+    /// Rows of an earlier attempt may have been sent, so what it saw makes no change needless. In a
+    /// store they may yet land.
     pub repeated: bool,
     /// Where the tables are loaded that people may be reading.
     pub asides: Vec<Aside>,

@@ -50,6 +50,8 @@ pub struct SourceState {
     lost: Range<usize>,
     /// Where jobs have been given a new place.
     renewals: BTreeSet<usize>,
+    /// How many transactions there were when the tables were first listed.
+    pub first_listed: Option<usize>,
 }
 
 fn position(transactions: usize) -> Position {
@@ -77,6 +79,7 @@ impl SourceState {
             writes: 0,
             lost: 0..0,
             renewals: BTreeSet::new(),
+            first_listed: None,
         }
     }
 
@@ -158,8 +161,12 @@ impl Source for Node {
     }
 
     async fn tables(&self) -> Result<Vec<TableName>> {
-        self.call(|state| Ok(state.source.now().keys().cloned().collect()))
-            .await
+        let list = |state: &mut State| {
+            let source = &mut state.source;
+            source.first_listed.get_or_insert(source.log.len());
+            Ok(source.now().keys().cloned().collect())
+        };
+        self.call(list).await
     }
 
     async fn describe(
