@@ -36,7 +36,11 @@ pub fn ending(seen: &Observation, waited: Duration) -> Option<Event> {
     let problem = report
         .and_then(|report| report.problem.as_ref())
         .or(seen.obstacle.as_ref());
-    let hopeless = seen.pods == 0 && seen.obstacle.is_some();
+    let hopeless = seen.pods == 0
+        && seen
+            .obstacle
+            .as_ref()
+            .is_some_and(|obstacle| obstacle.needs_person);
     let refused = problem.is_some_and(|problem| {
         matches!(problem.reason, Reason::AnotherOwner | Reason::ForeignSink)
     });

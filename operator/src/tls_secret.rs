@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant, SystemTime};
 
+use anyhow::Context;
 use k8s_openapi::api::core::v1::Secret;
 use kube::{
     Api, Client,
@@ -9,6 +10,7 @@ use kube::{
     runtime::reflector::ObjectRef,
 };
 use tailrace_crds::CdcJob;
+use tokio::time::timeout;
 
 use crate::{
     api_server,
@@ -20,6 +22,8 @@ use crate::{
 
 /// The operator may not watch Secrets, so this is how it finds that one was deleted.
 const READ_EVERY: Duration = Duration::from_secs(30);
+/// The rest of the pass replaces a lost coordinator, which must not wait for a silent API server.
+const RENEW_WITHIN: Duration = Duration::from_secs(3);
 
 /// What the operator knows of one job's Secret.
 #[derive(Default)]
@@ -49,6 +53,16 @@ impl<'a> TlsSecret<'a> {
 
     /// Makes the Secret, or takes the step of its renewal that is due.
     pub async fn keep(&self, known: &mut Known, holders: Holders) -> anyhow::Result<()> {
+        if known.keyring.is_none() {
+            return self.bring_up_to_date(known, holders).await;
+        }
+        let renewal = timeout(RENEW_WITHIN, self.bring_up_to_date(known, holders));
+        renewal
+            .await
+            .context("the API server did not answer in time")?
+    }
+
+    async fn bring_up_to_date(&self, known: &mut Known, holders: Holders) -> anyhow::Result<()> {
         let now = SystemTime::UNIX_EPOCH.elapsed()?.as_secs();
         let is_due = |keyring: &Keyring| self.policy.next_step(keyring, holders, now).is_some();
         let is_recent = known.read.is_some_and(|read| read.elapsed() < READ_EVERY);

@@ -128,7 +128,7 @@ fn a_row_is_skipped(user: &User, error_id: &str) -> Result<()> {
     let refusal = user.fails("skip shop row-0000000000000000", 2)?;
     ensure!(refusal.contains(error_id), "{refusal}");
     let said = user.succeeds(&format!("skip shop {error_id}"))?;
-    ensure!(said.contains("skipped"), "{said}");
+    ensure!(said.contains("left out of the sink"), "{said}");
     health::cluster_shows_no_table_behind()?;
     let saved = user.succeeds(&format!("rejected shop --id {error_id}"))?;
     ensure!(saved.contains(KEY), "{saved}");
@@ -141,6 +141,11 @@ fn a_table_is_repaired(shop: &Shop, user: &User) -> Result<()> {
     let verdict = user.fails("verify shop", 1)?;
     ensure!(
         verdict.contains("2 key(s) differ") && verdict.contains(KEY),
+        "{verdict}"
+    );
+    let verdict = user.fails("verify shop --record", 1)?;
+    ensure!(
+        verdict.contains("shop.orders") && !verdict.contains(KEY),
         "{verdict}"
     );
     let said = user.succeeds("repair shop shop.orders")?;

@@ -315,7 +315,7 @@ fn every_example_is_valid(_: &Lab) -> Result<()> {
 fn every_reason_remains(_: &Lab) -> Result<()> {
     // The page's other names are of the operator's progress, and of why a table is paused.
     const OTHERS: &str = "Ready Starting Updating Suspending CleaningUp WaitingForWorkers Copy \
-                          Indexes SchemaChange RejectedRow Release";
+                          Indexes SchemaChange RejectedRow Release FirstSnapshot Obstructed Stopped Repair";
     let page = std::fs::read_to_string(release()?.join("docs/troubleshooting.md"))?;
     let mut reasons = Vec::new();
     for row in page.lines().filter(|line| line.starts_with("| `")) {

@@ -1,4 +1,4 @@
-//! A verb for each operation on a job in a cluster. `verify` has a module of its own.
+//! A verb for each operation on a job in a cluster. That of `verify` is `verify --record`.
 
 use std::time::Duration;
 
@@ -7,17 +7,20 @@ use tailrace_crds::{
     message::printable,
     operation::{GENERATED_PREFIX, Operation, Savepoint},
     spec::{Startup, StartupMode},
-    status::rfc3339,
+    status::{Phase, rfc3339},
 };
 
+use tokio::sync::watch;
+
 use super::{
-    cluster::{self, Kubectl, Request},
+    cluster::{self, ClusterJob, Kubectl, Request},
     display::{Display, Reading},
     files::{bad_input, duration},
     output::print,
-    question::Progress,
     subject::in_cluster,
 };
+
+const RECORD_WITHIN: Duration = Duration::from_secs(24 * 3600);
 
 /// The subcommands that add an entry to `spec.operations`.
 #[derive(clap::Subcommand)]
@@ -170,23 +173,52 @@ fn new_name(kind: &str) -> String {
 pub async fn run(verb: Verb, display: &Display) -> Result<()> {
     let (common, request) = verb.into_request();
     let job = in_cluster(&common.job, common.kubectl)?;
+    let patience = (!common.no_wait).then_some(common.timeout);
+    perform(&job, &request, patience, display).await
+}
+
+/// Has the job itself compare the tables.
+pub async fn verify(job: &ClusterJob, patterns: Vec<String>, display: &Display) -> Result<()> {
+    let request = Request {
+        operation: Operation {
+            name: new_name("verify"),
+            verify: Some(patterns),
+            ..Operation::default()
+        },
+        suspends: false,
+    };
+    perform(job, &request, Some(RECORD_WITHIN), display).await
+}
+
+/// With no `patience` it does not wait.
+async fn perform(
+    job: &ClusterJob,
+    request: &Request,
+    patience: Option<Duration>,
+    display: &Display,
+) -> Result<()> {
     let found = job.get().await?;
-    if found.resource.spec.suspend && !common.no_wait {
+    if found.resource.spec.suspend && patience.is_some() {
         return Err(bad_input(
-            "the job is suspended, and runs operations only when it resumes; resume it, or add the \
-             operation for then with --no-wait",
+            "the job is suspended, and runs operations only when it resumes; resume it first, or \
+             give a verb --no-wait",
         ));
     }
-    let name = cluster::submit(&job, found, &request).await?;
-    if common.no_wait {
+    if request.suspends && found.status.phase == Phase::Completed {
+        return Err(bad_input(
+            "the job is complete, and would start no pod for the savepoint; leave out --suspend",
+        ));
+    }
+    let name = cluster::submit(job, found, request).await?;
+    let Some(patience) = patience else {
         print(name);
         return Ok(());
-    }
+    };
     tracing::info!("waiting for the operation {name}, which goes on if this command is stopped");
-    let progress = Progress::default();
-    let outcome = cluster::await_outcome(&job, &name, &request, common.timeout, progress.clone());
+    let (progress, tables) = watch::channel(Vec::new());
+    let outcome = cluster::await_outcome(job, &name, request, patience, progress);
     let message = display
-        .while_reading(Reading::Snapshot, progress.subscribe(), outcome)
+        .while_reading(Reading::Snapshot, tables, outcome)
         .await?;
     print(printable(&message));
     Ok(())

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use tailrace_core::fault::{Fault, Reason, Result};
+use tailrace_core::fault::{Fault, Result};
 use tailrace_crds::CdcJob;
 use tailrace_engine::{
     RejectedRow, check,
@@ -92,18 +92,13 @@ pub async fn answer(job: &Job, question: Question, progress: Progress) -> Result
     answer.map_err(Fault::internal)
 }
 
+/// Leaves out those that the store does not have.
 async fn rejections(job: &Job, error_ids: Vec<String>) -> Result<Vec<Rejection>> {
     let mut found = Vec::new();
     for error_id in error_ids {
-        let Some(row) = job.rejected_row(&error_id).await? else {
-            let message = format!(
-                "{} has no row {error_id}; take the errorId from the job's status, or try again \
-                 once the job has retried the row",
-                job.store.url
-            );
-            return Err(Fault::intervene(Reason::TableInTrouble, message));
-        };
-        found.push(Rejection { error_id, row });
+        if let Some(row) = job.rejected_row(&error_id).await? {
+            found.push(Rejection { error_id, row });
+        }
     }
     Ok(found)
 }

@@ -1,6 +1,6 @@
 //! `tailrace rejected`: the one command that shows what status must not.
 
-use tailrace_core::fault::{Fault, Result};
+use tailrace_core::fault::{Fault, Reason, Result};
 use tailrace_crds::status::CdcJobStatus;
 
 use super::{
@@ -38,18 +38,30 @@ pub async fn run(options: Options) -> Result<()> {
     }
     let mut rejections: Vec<Rejection> = Vec::new();
     if !error_ids.is_empty() {
-        let question = Question::Rejected { error_ids };
+        let question = Question::Rejected {
+            error_ids: error_ids.clone(),
+        };
         rejections = place.ask(question, Progress::default()).await?;
     }
     match options.output {
         Output::Json => print(serde_json::to_string_pretty(&rejections).map_err(Fault::internal)?),
-        Output::Text if rejections.is_empty() => print("the sink rejects no row"),
+        Output::Text if error_ids.is_empty() => print("the sink rejects no row"),
+        Output::Text if rejections.is_empty() => {}
         Output::Text => {
             let described: Vec<String> = rejections.iter().map(describe).collect();
             print(described.join("\n\n"));
         }
     }
-    Ok(())
+    error_ids.retain(|id| rejections.iter().all(|found| found.error_id != *id));
+    if error_ids.is_empty() {
+        return Ok(());
+    }
+    let message = format!(
+        "the checkpoint store has no row {}; take the errorId from the job's status, or try again \
+         once the job has retried the row",
+        error_ids.join(", ")
+    );
+    Err(Fault::intervene(Reason::TableInTrouble, message))
 }
 
 fn describe(rejection: &Rejection) -> String {

@@ -7,10 +7,11 @@ use tailrace_engine::verify::{self, Verdict};
 
 use super::{
     display::{Display, Reading},
-    files::duration,
+    files::{bad_input, duration},
+    operation,
     output::{Output, print},
     question::{Progress, Question},
-    subject::Subject,
+    subject::{Place, Subject},
     table,
 };
 
@@ -29,6 +30,9 @@ pub struct Options {
     /// Have the running job compare the tables, and write the rows that differ again.
     #[arg(long, conflicts_with_all = ["parallel", "wait"])]
     repair: bool,
+    /// Have a job in a cluster compare the tables, and record the result in its status.
+    #[arg(long, conflicts_with_all = ["parallel", "wait", "repair", "output"])]
+    record: bool,
     #[arg(short, long, default_value = "text")]
     output: Output,
     #[command(flatten)]
@@ -38,6 +42,15 @@ pub struct Options {
 pub async fn run(options: Options, display: &Display) -> Result<()> {
     let place = options.subject.open()?;
     let patterns = options.tables;
+    if options.record {
+        let Place::Cluster(job) = &place else {
+            return Err(bad_input(
+                "--record takes the name of a job in a cluster; for a job in a file, add a `verify` \
+                 operation to its spec",
+            ));
+        };
+        return operation::verify(job, patterns, display).await;
+    }
     let question = if options.repair {
         Question::Repair { patterns }
     } else {

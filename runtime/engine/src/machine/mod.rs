@@ -454,7 +454,7 @@ impl Machine {
         let awaits_reader =
             !self.is_past_ledger() || queue.snapshots().any(|(_, snapshot)| snapshot.is_read());
         self.is_full = queue.paused_bytes() > self.limits.paused_total_bytes && !awaits_reader;
-        let is_wanted = self.is_handing_over
+        let is_wanted = self.may_hand_over()
             || self.may_make_transitions()
             || self.may_take_savepoints()
             || self.is_at_end();
@@ -472,7 +472,7 @@ impl Machine {
             }
             purpose = Purpose::Last(Ending::Completed);
             completed = Some(stored::stop_text(self.reader.stop()));
-        } else if self.is_handing_over {
+        } else if self.may_hand_over() {
             purpose = Purpose::Last(Ending::HandedOver);
         } else if self.may_make_transitions() {
             // Such as lifting the pauses that are ready.
@@ -514,7 +514,7 @@ impl Machine {
     /// Publishes the status, and returns it as it will be once the checkpoint is stored.
     fn record_status(&mut self) -> Status {
         let mut status = self.status();
-        self.actions.push(Action::Publish(Box::new(status.clone())));
+        self.publish_status(status.clone());
         let tables = self.planner.tables();
         let lags = self.lags.checkpoint_taken(tables, self.reader.current_ms());
         lags.note_in(&mut status.0, tables, |name| self.planner.is_doubted(name));
@@ -524,6 +524,7 @@ impl Machine {
 
     fn checkpoint_stored(&mut self, stored: StoredCheckpoint) -> Result<()> {
         self.lags.checkpoint_stored(self.planner.tables());
+        self.operations.checkpoint_stored();
         for (step, fingerprint) in stored.fingerprints {
             self.planner.set_fingerprint(step, fingerprint);
         }
@@ -556,6 +557,12 @@ impl Machine {
             .covers(&self.dispatcher.inherited().position)
     }
 
+    /// A job that is suspended has no later epoch to take its savepoints.
+    fn may_hand_over(&self) -> bool {
+        self.is_handing_over
+            && (self.is_past_ledger() || !self.operations.wants_savepoint(&self.planner))
+    }
+
     fn may_make_transitions(&self) -> bool {
         self.is_past_ledger() && self.planner.has_transitions(self.limits.snapshots_at_once)
     }
@@ -582,6 +589,11 @@ impl Machine {
 
     fn publish(&mut self) {
         let status = self.status();
+        self.publish_status(status);
+    }
+
+    fn publish_status(&mut self, mut status: Status) {
+        self.operations.hide_unsaved(&mut status.0.operations);
         self.actions.push(Action::Publish(Box::new(status)));
     }
 

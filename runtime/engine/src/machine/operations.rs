@@ -11,6 +11,8 @@ use crate::{planner::Planner, stored::paths};
 /// The spec's operations. The state has which of them are done.
 pub struct Operations {
     asked: Vec<Operation>,
+    /// The savepoints that are stored with the checkpoint under way.
+    unsaved: Vec<String>,
     job: String,
     store_url: String,
 }
@@ -19,6 +21,7 @@ impl Operations {
     pub fn new(asked: Vec<Operation>, job: String, store_url: String) -> Self {
         Self {
             asked,
+            unsaved: Vec::new(),
             job,
             store_url,
         }
@@ -43,17 +46,32 @@ impl Operations {
 
     /// Records them as done and returns their paths, so they must be stored before the next
     /// manifest is.
-    pub fn take_savepoints(&self, planner: &mut Planner, position: &str) -> Vec<String> {
+    pub fn take_savepoints(&mut self, planner: &mut Planner, position: &str) -> Vec<String> {
         let mut taken = Vec::new();
-        for operation in self.pending(planner) {
+        for operation in planner.state().operations.pending(&self.asked) {
             if operation.savepoint.is_some() {
                 let path = paths::savepoint(&self.job, &operation.name);
                 let message = format!("saved as {path}, at {position}");
                 planner.conclude_operation(&operation.name, OperationState::Succeeded, message);
+                self.unsaved.push(operation.name.clone());
                 taken.push(path);
             }
         }
         taken
+    }
+
+    pub fn checkpoint_stored(&mut self) {
+        self.unsaved.clear();
+    }
+
+    /// Whoever hears that a savepoint is saved may go on to delete the job.
+    pub fn hide_unsaved(&self, statuses: &mut [OperationStatus]) {
+        for status in statuses {
+            if self.unsaved.contains(&status.name) {
+                status.state = OperationState::Pending;
+                status.message = "waiting for the sink to commit, and for the store".into();
+            }
+        }
     }
 
     pub fn row_skipped(&self, id: &str, planner: &mut Planner, actions: &mut Vec<Action>) {

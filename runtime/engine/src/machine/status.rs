@@ -26,6 +26,7 @@ use crate::{
         lags::awaited_by,
         queue::Queue,
         step::{StepId, Work},
+        tables::Discard,
     },
 };
 
@@ -220,6 +221,11 @@ fn tables_to_snapshot(planner: &Planner) -> usize {
     }
     let awaiting = planner.tables().awaiting_snapshot().iter();
     under_way.extend(awaiting.filter(|name| !planner.is_doubted(name)));
+    for (name, discard) in planner.tables().discards() {
+        if *discard == Discard::Resnapshot {
+            under_way.insert(name);
+        }
+    }
     under_way.len()
 }
 

@@ -32,7 +32,9 @@ use crate::{
     state::{Operations, header::Header},
     store::Store,
     stored::{checkpoint::Manifest, paths},
+    verify::request,
 };
+use tailrace_crds::operation::Operation;
 
 const CHECKPOINTS_PER_SWEEP: u32 = 6;
 const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
@@ -111,7 +113,9 @@ impl Sweeper {
         let Some(last) = self.own_checkpoint().await? else {
             return Ok(());
         };
-        let rules = self.rules(&operations, &last);
+        let mut asked = self.job.spec.operations.clone();
+        asked.extend(request::read(&self.job.store).await?);
+        let rules = self.rules(&operations.pending(&asked), &last);
         self.idle.clear();
         let mut expired = Vec::new();
         for (record, written_ms) in records {
@@ -198,10 +202,10 @@ impl Sweeper {
         }
     }
 
-    fn rules(&self, operations: &Operations, last: &Manifest) -> Rules {
+    fn rules(&self, pending: &[&Operation], last: &Manifest) -> Rules {
         let spec = &self.job.spec;
         let mut needed = BTreeSet::new();
-        for operation in operations.pending(&spec.operations) {
+        for operation in pending {
             needed.extend(Record::of_operation(operation));
         }
         if let Some(path) = &spec.source.startup.savepoint

@@ -4,7 +4,7 @@ use serde_json::json;
 use tailrace_core::fault::{Fault, Reason, Result};
 use tailrace_crds::{
     operation::{GENERATED_PREFIX, Operation, OperationState},
-    status::{CdcJobStatus, LIST_LIMIT},
+    status::{CdcJobStatus, LIST_LIMIT, Phase},
 };
 
 use super::job::{ClusterJob, Found, RESOURCE};
@@ -32,7 +32,8 @@ pub async fn submit(job: &ClusterJob, mut found: Found, request: &Request) -> Re
     let mut attempt = 1;
     loop {
         let listed = &found.resource.spec.operations;
-        let operations = match plan(listed, &found.status, request)? {
+        let is_observed = found.status.observed_generation == found.resource.metadata.generation;
+        let operations = match plan(listed, &found.status, is_observed, request)? {
             Edit::Join(name) => return Ok(name),
             Edit::Write(operations) => operations,
         };
@@ -68,7 +69,13 @@ pub async fn submit(job: &ClusterJob, mut found: Found, request: &Request) -> Re
     }
 }
 
-fn plan(listed: &[Operation], status: &CdcJobStatus, request: &Request) -> Result<Edit> {
+/// `is_observed` is whether the status describes the spec that lists these.
+fn plan(
+    listed: &[Operation],
+    status: &CdcJobStatus,
+    is_observed: bool,
+    request: &Request,
+) -> Result<Edit> {
     let wanted = &request.operation;
     let state_of = |name: &str| {
         let mut known = status.operations.iter();
@@ -88,11 +95,17 @@ fn plan(listed: &[Operation], status: &CdcJobStatus, request: &Request) -> Resul
         };
         named == *other
     };
-    let is_pending = |other: &Operation| state_of(&other.name) == Some(OperationState::Pending);
+    // One that status does not list has yet to be taken up, unless later ones have pushed it out.
+    let may_have_forgotten =
+        status.operations.len() >= LIST_LIMIT && status.phase == Phase::Streaming;
+    let is_finished = |other: &Operation| match state_of(&other.name) {
+        Some(state) => state != OperationState::Pending,
+        None => may_have_forgotten && is_observed,
+    };
     if !request.suspends
         && let Some(earlier) = listed
             .iter()
-            .find(|other| repeats(other) && is_pending(other))
+            .find(|other| repeats(other) && !is_finished(other))
     {
         return Ok(Edit::Join(earlier.name.clone()));
     }
@@ -107,9 +120,7 @@ fn plan(listed: &[Operation], status: &CdcJobStatus, request: &Request) -> Resul
     }
     let mut operations = Vec::new();
     for other in listed {
-        let is_finished = state_of(&other.name).is_some() && !is_pending(other);
-        // One that a stalled job has not taken up must not run twice once it can.
-        let is_spent = is_generated(other) && (is_finished || repeats(other));
+        let is_spent = is_generated(other) && (is_finished(other) || repeats(other));
         if !is_spent {
             operations.push(other.clone());
         }
@@ -153,7 +164,10 @@ mod tests {
         states: &[(&str, OperationState)],
         operation: &Operation,
     ) -> Result<Edit> {
-        let mut status = CdcJobStatus::default();
+        let mut status = CdcJobStatus {
+            phase: Phase::Streaming,
+            ..CdcJobStatus::default()
+        };
         for &(name, state) in states {
             status.operations.push(OperationStatus {
                 name: name.into(),
@@ -165,7 +179,7 @@ mod tests {
             operation: operation.clone(),
             suspends: false,
         };
-        plan(listed, &status, &request)
+        plan(listed, &status, true, &request)
     }
 
     #[test]
@@ -193,14 +207,20 @@ mod tests {
     fn a_command_that_is_run_again_has_its_operation_run_once() {
         let (listed, again) = ([recopy("tailrace.1", "s.a")], recopy("tailrace.2", "s.a"));
         let pending = [("tailrace.1", OperationState::Pending)];
-        assert_eq!(
-            planned(&listed, &pending, &again),
-            Ok(Edit::Join("tailrace.1".into()))
-        );
-        assert_eq!(
-            planned(&listed, &[], &again),
-            Ok(Edit::Write(vec![again.clone()]))
-        );
+        for states in [&pending[..], &[]] {
+            assert_eq!(
+                planned(&listed, states, &again),
+                Ok(Edit::Join("tailrace.1".into()))
+            );
+        }
+        let done = [("tailrace.1", OperationState::Succeeded)];
+        let pushed_out = [("later", OperationState::Succeeded); LIST_LIMIT];
+        for states in [&done[..], &pushed_out] {
+            assert_eq!(
+                planned(&listed, states, &again),
+                Ok(Edit::Write(vec![again.clone()]))
+            );
+        }
     }
 
     #[test]

@@ -32,7 +32,9 @@ pub async fn ask(job: &ClusterJob, question: Question, progress: Progress) -> Re
         job: found.resource.clone(),
         question,
     };
-    if let Some(pod) = lasting_pod(&found) {
+    // A comparison could take the memory that the coordinator needs.
+    let is_light = !matches!(inquiry.question, Question::Verify { .. });
+    if is_light && let Some(pod) = lasting_pod(&found) {
         return exec(&job.kubectl, pod, &inquiry, progress).await;
     }
     let interrupted = stop_on_signal()?;

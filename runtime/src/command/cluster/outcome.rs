@@ -5,7 +5,8 @@ use std::time::Duration;
 use tailrace_core::fault::{Fault, Reason, Result};
 use tailrace_crds::{
     operation::{Operation, OperationState},
-    status::{CdcJobStatus, Phase},
+    selection::Patterns,
+    status::{CdcJobStatus, LIST_LIMIT, Phase},
 };
 use tailrace_engine::verify::TableProgress;
 use tokio::time::{Instant, sleep};
@@ -132,6 +133,9 @@ fn standing(found: &Found, name: &str, request: &Request) -> Standing {
 
 /// The job's explanation, if it needs a person as a whole.
 fn stall(found: &Found) -> Option<String> {
+    if found.resource.spec.suspend && found.status.phase == Phase::Suspended {
+        return Some("it is suspended".into());
+    }
     let mut conditions = found.status.conditions.iter();
     let stalled = conditions.find(|condition| condition.type_ == "Stalled")?;
     (stalled.reason != Reason::TableInTrouble.as_str()).then(|| found.explanation())
@@ -170,25 +174,47 @@ fn aftermath(found: &Found, request: &Request, message: &str) -> Standing {
     if operation.recopy.is_none() && operation.reset.is_none() {
         return Standing::Done(message.into());
     }
-    if let Some(why) = stall(found).or_else(|| failing_snapshot(status)) {
+    let behind = status.behind_tables.iter().map(|behind| &behind.table);
+    let awaited: Vec<_> = behind
+        .filter(|table| is_snapshotted(table, operation))
+        .collect();
+    let mut troubled = status.troubled_tables.iter();
+    let trouble = troubled
+        .find(|note| awaited.contains(&&note.table))
+        .map(|note| format!("{}: {}", note.table, note.message));
+    if let Some(why) = stall(found).or(trouble) {
         return Standing::Blocked {
             why: format!("{message}, but the job needs you first: {why}"),
             patience: STALLED_FOR,
         };
     }
-    match status.phase {
-        Phase::Streaming | Phase::Completed => {
-            Standing::Done(format!("{message}; no snapshot is left to do"))
-        }
-        _ => Standing::Waiting(format!("{message}; waiting for the snapshots")),
+    let is_done = match status.phase {
+        Phase::Streaming | Phase::Completed => true,
+        // Another table's snapshot may take long, or need a person.
+        Phase::Snapshotting => awaited.is_empty() && status.behind_tables.len() < LIST_LIMIT,
+        _ => false,
+    };
+    if is_done {
+        Standing::Done(format!("{message}; the snapshots are done"))
+    } else {
+        Standing::Waiting(format!("{message}; waiting for the snapshots"))
     }
 }
 
-fn failing_snapshot(status: &CdcJobStatus) -> Option<String> {
-    let copies = &status.progress.as_ref()?.copies;
-    let mut troubled = status.troubled_tables.iter();
-    let note = troubled.find(|note| copies.iter().any(|copy| copy.table == note.table))?;
-    Some(format!("{}: {}", note.table, note.message))
+/// Whether the operation may have asked for a snapshot of `schema.table`, where any of its dots
+/// may be the one between the two.
+fn is_snapshotted(table: &str, operation: &Operation) -> bool {
+    let Some(texts) = &operation.recopy else {
+        return true;
+    };
+    let matches = |patterns: Patterns| {
+        let mut dots = table.match_indices('.');
+        dots.any(|(at, _)| patterns.matches(&table[..at], &table[at + 1..]))
+    };
+    // Only the job knows whether its source ignores case.
+    [false, true]
+        .into_iter()
+        .any(|ignores_case| Patterns::new(texts, ignores_case).is_ok_and(matches))
 }
 
 #[cfg(test)]
@@ -201,14 +227,20 @@ mod tests {
 
     fn stands(mut operation: Value, mut status: Value) -> Standing {
         operation["name"] = json!("op");
-        for condition in status["conditions"].as_array_mut().into_iter().flatten() {
+        let conditions = status.get_mut("conditions").and_then(Value::as_array_mut);
+        for condition in conditions.into_iter().flatten() {
             condition["status"] = json!("True");
             condition["message"] = json!("why");
             condition["lastTransitionTime"] = json!("2027-01-01T00:00:00Z");
         }
         let resource = json!({
             "metadata": {"name": "shop"},
-            "spec": {"source": {"tables": []}, "sink": {}, "operations": [operation]},
+            "spec": {
+                "source": {"tables": []},
+                "sink": {},
+                "operations": [operation],
+                "suspend": status["phase"] == "Suspended",
+            },
         });
         let found = Found {
             resource: serde_json::from_value(resource).unwrap(),
@@ -226,15 +258,44 @@ mod tests {
     }
 
     #[test]
-    fn a_recopy_ends_with_its_snapshots() {
-        let status = |phase| json!({"phase": phase, "operations": known("Succeeded")});
-        let recopy = json!({"recopy": ["s.t"]});
-        for phase in ["Snapshotting", "Recovering"] {
-            let standing = stands(recopy.clone(), status(phase));
+    fn a_recopy_ends_with_its_own_snapshots() {
+        let recopy = |phase, behind: &str, troubled: &str| {
+            let status = json!({
+                "phase": phase,
+                "operations": known("Succeeded"),
+                "behindTables": [{"table": behind, "lagSeconds": 1, "reason": "Copy"}],
+                "troubledTables": [{"table": troubled, "message": "why"}],
+            });
+            stands(json!({"recopy": ["s.t*"]}), status)
+        };
+        for (phase, behind) in [
+            ("Snapshotting", "s.t"),
+            ("Snapshotting", "s.t.x"),
+            ("Recovering", "s.u"),
+        ] {
+            let standing = recopy(phase, behind, "s.u");
             assert!(matches!(standing, Standing::Waiting(_)), "{standing:?}");
         }
-        let standing = stands(recopy, status("Streaming"));
-        assert!(matches!(standing, Standing::Done(_)), "{standing:?}");
+        for phase in ["Snapshotting", "Streaming"] {
+            let standing = recopy(phase, "s.u", "s.u");
+            assert!(matches!(standing, Standing::Done(_)), "{standing:?}");
+            let standing = recopy(phase, "s.t", "s.t");
+            assert!(matches!(standing, Standing::Blocked { .. }), "{standing:?}");
+        }
+    }
+
+    #[test]
+    fn nothing_waits_long_for_a_suspended_job() {
+        for (operation, state) in [
+            (json!({"savepoint": {}}), "Pending"),
+            (json!({"recopy": ["s.t"]}), "Succeeded"),
+        ] {
+            let standing = stands(
+                operation,
+                json!({"phase": "Suspended", "operations": known(state)}),
+            );
+            assert!(matches!(standing, Standing::Blocked { .. }), "{standing:?}");
+        }
     }
 
     #[test]

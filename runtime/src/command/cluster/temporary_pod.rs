@@ -1,4 +1,4 @@
-//! A pod for one command on a job that has none, as when it is suspended or complete.
+//! A pod for one command: a comparison, or any on a job that has no pod, as when it is suspended.
 //!
 //! It is made from the workers' template, so it has their image, Secrets, identity and network. It is
 //! no worker: it has no certificate, and no selector of the job matches it.
@@ -36,7 +36,7 @@ pub async fn create(kubectl: &Kubectl, found: &Found) -> Result<String> {
     let pod = manifest(&found.resource, set).to_string();
     let created = kubectl.json(&["create", "--filename=-"], &pod).await?;
     let name = created["metadata"]["name"].as_str().unwrap_or_default();
-    tracing::info!("the job has no pod, so {name} is started for this command");
+    tracing::info!("starting the pod {name} for this command");
     Ok(name.to_owned())
 }
 
