@@ -28,6 +28,9 @@ spec:
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .status.health
+      name: Health
+      type: string
     name: v1alpha1
     schema:
       openAPIV3Schema:
@@ -58,6 +61,42 @@ spec:
                     x-kubernetes-validations:
                     - message: must be a duration from 10ms to 24h, with its unit, such as 10s or 1m30s
                       rule: self.matches('^([0-9]*[.]?[0-9]+(ns|us|µs|ms|s|m|h))+$') && duration(self) >= duration('10ms') && duration(self) <= duration('24h')
+                  retention:
+                    description: |-
+                      How long savepoints, skipped rows and verify results stay. By default, nothing that you
+                      named expires.
+                    nullable: true
+                    properties:
+                      savepoints:
+                        description: How long a savepoint stays, as a Go duration from 1s to 87600h. By default for ever.
+                        maxLength: 32
+                        nullable: true
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a duration from 1s to 87600h, such as 720h for 30 days; leave it out for the default
+                          rule: self.matches('^([0-9]*[.]?[0-9]+(ns|us|µs|ms|s|m|h))+$') && duration(self) >= duration('1s') && duration(self) <= duration('87600h')
+                      skippedRows:
+                        description: |-
+                          How long a skipped row stays, as a Go duration from 1s to 87600h. By default for ever, since
+                          it may be the only copy of that change.
+                        maxLength: 32
+                        nullable: true
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a duration from 1s to 87600h, such as 720h for 30 days; leave it out for the default
+                          rule: self.matches('^([0-9]*[.]?[0-9]+(ns|us|µs|ms|s|m|h))+$') && duration(self) >= duration('1s') && duration(self) <= duration('87600h')
+                      verifyResults:
+                        description: |-
+                          How long the result of a verify or a repair stays, as a Go duration from 1s to 87600h. By
+                          default for ever if you named its operation, and otherwise 168h. The latest scheduled result
+                          always stays.
+                        maxLength: 32
+                        nullable: true
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a duration from 1s to 87600h, such as 720h for 30 days; leave it out for the default
+                          rule: self.matches('^([0-9]*[.]?[0-9]+(ns|us|µs|ms|s|m|h))+$') && duration(self) >= duration('1s') && duration(self) <= duration('87600h')
+                    type: object
                   s3:
                     description: How to reach the bucket. Required with an s3:// url.
                     nullable: true
@@ -261,7 +300,9 @@ spec:
                       - message: cannot have mode SnapshotOnly or Savepoint
                         rule: self.mode != 'SnapshotOnly' && self.mode != 'Savepoint'
                     savepoint:
-                      description: Set to {} to keep the next checkpoint for good, under this operation's name.
+                      description: |-
+                        Set to {} to keep the next checkpoint under this operation's name: for good, unless
+                        checkpoint.retention.savepoints is set.
                       nullable: true
                       type: object
                     skip:
@@ -2469,6 +2510,39 @@ spec:
             description: What the job is doing, and whether it needs a person.
             nullable: true
             properties:
+              behindTables:
+                description: Tables that do not stream, furthest behind first, at most 20.
+                items:
+                  description: A table that does not stream, and so is behind the others.
+                  properties:
+                    lagSeconds:
+                      description: |-
+                        How far the sink's table is behind the source's. A first snapshot counts from when the job
+                        took the table on.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: Why it does not stream.
+                      enum:
+                      - FirstSnapshot
+                      - Copy
+                      - Repair
+                      - Indexes
+                      - SchemaChange
+                      - RejectedRow
+                      - Release
+                      - Obstructed
+                      - Stopped
+                      type: string
+                    table:
+                      description: The source table, as schema.table.
+                      type: string
+                  required:
+                  - lagSeconds
+                  - reason
+                  - table
+                  type: object
+                type: array
               conditions:
                 description: Ready, and while they are true, Reconciling or Stalled, and StaleRows.
                 items:
@@ -2506,10 +2580,24 @@ spec:
                 description: The pod that reads the source's changes.
                 nullable: true
                 type: string
+              health:
+                description: The worst that the rest of this status shows, in one word.
+                enum:
+                - Stalled
+                - Unequal
+                - NotReady
+                - Lagging
+                - StaleRows
+                - Warning
+                - Suspended
+                - Healthy
+                - null
+                nullable: true
+                type: string
               lagSeconds:
                 description: |-
-                  How far the sink is behind the source, apart from tables that are being snapshotted or are
-                  stopped.
+                  How far the sink is behind the source, in the table that is furthest behind. Paused and
+                  stopped tables count.
                 format: int64
                 nullable: true
                 type: integer
@@ -2517,6 +2605,11 @@ spec:
                 description: When the last checkpoint was stored, in RFC 3339.
                 nullable: true
                 type: string
+              logLagSeconds:
+                description: How far the sink is behind the source's log, and so in the tables that stream.
+                format: int64
+                nullable: true
+                type: integer
               observedGeneration:
                 description: The generation of the spec that this status describes.
                 format: int64

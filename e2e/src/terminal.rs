@@ -14,7 +14,7 @@ use pty_process::{Size, blocking::Pty};
 use crate::{Fatal, eventually};
 
 const ROWS: u16 = 50;
-pub const COLUMNS: u16 = 100;
+pub const COLUMNS: u16 = 110;
 /// What Ctrl-C types.
 pub const INTERRUPT: &str = "\x03";
 

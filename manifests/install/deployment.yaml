@@ -56,6 +56,10 @@ spec:
             - IfNotPresent
             - --lease
             - tailrace-operator
+            - --certificate-lifetime
+            - 2160h
+            - --certificate-mount-delay
+            - 5m
           env:
             # A variable, because kustomize can rewrite an image here and cannot in a command.
             - name: WORKER_IMAGE

@@ -36,9 +36,10 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch]
+  # Update renews a job's certificate. Delete removes one that has no expiry, whose Secret is immutable.
   - apiGroups: [""]
     resources: [secrets]
-    verbs: [get, create]
+    verbs: [get, create, update, delete]
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create, patch]

@@ -34,3 +34,27 @@ rules:
   - apiGroups: [tailrace.dev]
     resources: [cdcjobs/scale]
     verbs: [get, update, patch]
+---
+# All that `kubectl tailrace` needs, for someone who lacks the built-in edit role. Whoever may exec
+# into pods can read their Secrets, so bind it only in a job's namespace.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: tailrace-operate
+  labels:
+    app.kubernetes.io/name: tailrace-operator
+    app.kubernetes.io/instance: "tailrace"
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - apiGroups: [tailrace.dev]
+    resources: [cdcjobs]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, create, delete]
+  - apiGroups: [""]
+    resources: [pods/exec]
+    verbs: [get, create]
+  - apiGroups: [apps]
+    resources: [statefulsets]
+    verbs: [list]

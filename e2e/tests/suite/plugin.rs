@@ -166,7 +166,7 @@ fn a_table_is_snapshotted_again(shop: &Shop, user: &User) -> Result<()> {
     user.succeeds("recopy shop shop.orders")?;
     ensure!(shop.sink.value(count)? == shop.source.value(count)?);
     let refusal = user.fails("recopy shop shop.absent", 1)?;
-    ensure!(refusal.contains("shop.absent"), "{refusal}");
+    ensure!(refusal.contains("match no captured table"), "{refusal}");
     let listed = &get("cdcjob shop")?["spec"]["operations"];
     ensure!(listed[1].is_null(), "finished operations stay: {listed}");
     Ok(())

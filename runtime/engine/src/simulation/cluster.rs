@@ -319,7 +319,24 @@ impl Cluster {
         }
     }
 
-    /// Does what the job's report asks of the operator and of the user, and returns that.
+    /// A user who hears that a savepoint is saved may delete the job at once.
+    pub async fn require_reported_savepoints(&self) -> Result<(), String> {
+        let report = self.current().reports.borrow().clone();
+        for status in report.operations {
+            if !status.name.starts_with("savepoint") || status.state != OperationState::Succeeded {
+                continue;
+            }
+            let path = paths::savepoint(&self.plan().job.checkpoint_id(), &status.name);
+            let objects = self.world.lock().objects.clone();
+            let manifests = Store::new(objects, "memory", &path).list("manifests").await;
+            if manifests.unwrap().is_empty() {
+                return Err(format!("{path} is reported, and not stored"));
+            }
+        }
+        Ok(())
+    }
+
+/// Does what the job's report asks of the operator and of the user, and returns that.
     pub fn attend(&mut self) -> JobReport {
         let report = self.current().reports.borrow().clone();
         if report.superseded {

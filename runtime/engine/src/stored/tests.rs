@@ -44,14 +44,14 @@ use crate::{
     verify::request,
 };
 
-const CHECKPOINTS: [&str; 7] = [
+const CHECKPOINTS: [&str; 8] = [
     "v1/checkpoint",
     "v1/prepared-branches",
     "v1/rejected-row",
     "v1/savepoint",
     "v2/checkpoint",
     "v2/aside",
-    "v3/checkpoint",
+    "v3/checkpoint","v3/lags",
 ];
 
 fn fixture(name: &str) -> PathBuf {
@@ -246,6 +246,23 @@ async fn a_checkpoint_that_has_no_lags_is_given_them() {
     assert_eq!(lag.table, report.troubled_tables[0].table);
     assert_eq!(lag.reason, Delay::RejectedRow);
     assert!(lag.current_ms <= report.current_ms.unwrap());
+}
+
+#[tokio::test]
+async fn a_checkpoint_keeps_its_lags_and_its_rejected_row() {
+    let (store, manifest, state) = open("v3/lags").await;
+    let mut report = manifest.report;
+    let lags = state.lags.as_ref().unwrap();
+    lags.note_in(&mut report, &state.tables, |_| false);
+    let behind = report.behind_tables.iter();
+    let behind: Vec<_> = behind.map(|lag| (lag.reason, lag.current_ms)).collect();
+    let expected = [(Delay::Stopped, 1_799_123_526_645), (Delay::RejectedRow, 1_799_123_526_859)];
+    assert_eq!(behind, expected);
+
+    let path = super::paths::pending_row("row-2d1978c4be10ebc9");
+    let row: crate::RejectedRow = store.document(&path).await.unwrap().unwrap();
+    assert_eq!(row.key["id"], 100);
+    assert_eq!(row.sink_error.unwrap(), "Check constraint 'small' is violated.");
 }
 
 /// Of a job from PostgreSQL whose masked table has gained a column, been renamed, and had a row
