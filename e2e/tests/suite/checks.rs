@@ -60,7 +60,8 @@ fn every_fault_is_listed_with_the_statement_that_mends_it(_: &Lab) -> Result<()>
     )?;
     // The tables can only be looked at once the binlog can.
     for _ in 0..2 {
-        for line in said.lines() {
+        // The blocks of SQL at the end repeat these.
+        for line in said.lines().filter(|line| !line.ends_with(';')) {
             let server = if line.contains("the source") {
                 &source
             } else {

@@ -336,7 +336,7 @@ impl Cluster {
         Ok(())
     }
 
-/// Does what the job's report asks of the operator and of the user, and returns that.
+    /// Does what the job's report asks of the operator and of the user, and returns that.
     pub fn attend(&mut self) -> JobReport {
         let report = self.current().reports.borrow().clone();
         if report.superseded {

@@ -51,7 +51,7 @@ async fn simulate(seed: u64) -> Result<u64, String> {
         }
         let pause = world.pick(&[3, 30, 300]);
         sleep(Duration::from_millis(world.below(pause))).await;
-cluster.require_reported_savepoints().await?;
+        cluster.require_reported_savepoints().await?;
         world.lock().require_no_violation()?;
     }
 

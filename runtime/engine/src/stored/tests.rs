@@ -51,7 +51,8 @@ const CHECKPOINTS: [&str; 8] = [
     "v1/savepoint",
     "v2/checkpoint",
     "v2/aside",
-    "v3/checkpoint","v3/lags",
+    "v3/checkpoint",
+    "v3/lags",
 ];
 
 fn fixture(name: &str) -> PathBuf {
@@ -256,13 +257,19 @@ async fn a_checkpoint_keeps_its_lags_and_its_rejected_row() {
     lags.note_in(&mut report, &state.tables, |_| false);
     let behind = report.behind_tables.iter();
     let behind: Vec<_> = behind.map(|lag| (lag.reason, lag.current_ms)).collect();
-    let expected = [(Delay::Stopped, 1_799_123_526_645), (Delay::RejectedRow, 1_799_123_526_859)];
+    let expected = [
+        (Delay::Stopped, 1_799_123_526_645),
+        (Delay::RejectedRow, 1_799_123_526_859),
+    ];
     assert_eq!(behind, expected);
 
     let path = super::paths::pending_row("row-2d1978c4be10ebc9");
     let row: crate::RejectedRow = store.document(&path).await.unwrap().unwrap();
     assert_eq!(row.key["id"], 100);
-    assert_eq!(row.sink_error.unwrap(), "Check constraint 'small' is violated.");
+    assert_eq!(
+        row.sink_error.unwrap(),
+        "Check constraint 'small' is violated."
+    );
 }
 
 /// Of a job from PostgreSQL whose masked table has gained a column, been renamed, and had a row

@@ -10,20 +10,20 @@ use tokio::{
     process::{Child, Command},
 };
 
+const HEADING: &str = "For a job in a cluster";
 const MOST_MESSAGE_BYTES: usize = 1000;
 
 /// The flags that are passed on to kubectl.
 #[derive(clap::Args, Clone, Default, PartialEq)]
-#[command(next_help_heading = "For a job in a cluster")]
 pub struct Kubectl {
     /// The job's namespace.
-    #[arg(short, long)]
+    #[arg(short, long, help_heading = HEADING)]
     namespace: Option<String>,
     /// The kubeconfig context to use.
-    #[arg(long)]
+    #[arg(long, help_heading = HEADING)]
     context: Option<String>,
     /// The kubeconfig file to use.
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", help_heading = HEADING)]
     kubeconfig: Option<String>,
 }
 
