@@ -58,6 +58,7 @@ async fn simulate(seed: u64) -> Result<u64, String> {
     world.lock().fault_odds = 0;
     converge(&world, &mut cluster).await?;
     // Late requests and stale coordinators get their chance to spoil it.
+    world.lock().land_stragglers();
     sleep(Duration::from_secs(10)).await;
     converge(&world, &mut cluster).await?;
     cluster.stop().await?;

@@ -22,8 +22,18 @@ use crate::simulation::{
 pub struct Store {
     pub mark: Option<Seal>,
     pub restores: u32,
+    /// The writes that failed, for all their senders know. They land last of all.
+    pub stragglers: Vec<Write>,
     versions: Versions,
     backup: Option<(Tables, Versions, Seal)>,
+}
+
+#[derive(Clone)]
+pub struct Write {
+    pub token: FencingToken,
+    pub changes: Changes,
+    /// The other changes have the versions that follow.
+    pub first_version: u64,
 }
 
 #[derive(Clone, Default)]
@@ -39,10 +49,15 @@ pub fn first_version(era: Era) -> u64 {
 }
 
 impl State {
-    /// The changes have versions from `first` on.
-    pub(super) fn put_versions(&mut self, token: &FencingToken, changes: Changes, first: u64) {
-        for ((target, change), version) in changes.into_iter().zip(first..) {
-            self.add_to_digest(token, &change);
+    pub fn land_stragglers(&mut self) {
+        for write in std::mem::take(&mut self.sink.store.stragglers) {
+            self.put_versions(write);
+        }
+    }
+
+    pub(super) fn put_versions(&mut self, write: Write) {
+        for ((target, change), version) in write.changes.into_iter().zip(write.first_version..) {
+            self.add_to_digest(&write.token, &change);
             self.sink.readers.note_write(&target, &change);
             let versions = &mut self.sink.store.versions;
             // Only a restore loses a table, and the job then learns of that from the mark.
@@ -146,6 +161,7 @@ impl State {
         store.versions = versions;
         store.mark = Some(mark);
         store.restores += 1;
+        store.stragglers.clear();
         self.sink.readers.forget_all();
         self.scenario.has_missed_ddl = true;
         true

@@ -140,11 +140,11 @@ impl State {
         let mut torn = None;
         for (name, table) in self.source.after(shown.position).iter() {
             let may_be_excluded = self.scenario.once_excluded.contains(&*name.table);
-            // A job takes its position before it lists the tables, so it never hears of one that
+            // A job takes its position before it surveys the tables, so it never hears of one that
             // goes in between.
-            let listed = self.source.first_listed.unwrap_or_default();
-            let is_unheard_of = shown.position < listed
-                && !self.source.after(listed).contains_key(name)
+            let surveyed = self.source.surveyed;
+            let is_unheard_of = shown.position < surveyed
+                && !self.source.after(surveyed).contains_key(name)
                 && !self.sink.tables.contains_key(name);
             if shown.behind.contains(&name.to_string()) || may_be_excluded || is_unheard_of {
                 continue;

@@ -19,7 +19,7 @@ use tailrace_core::{
     target::Target,
 };
 
-use super::{Changes, keyed::first_version};
+use super::{Changes, keyed::Write, keyed::first_version};
 use crate::simulation::{node::Node, scenario::SinkKind, tables::name, world::State};
 
 pub struct Session {
@@ -89,11 +89,22 @@ impl Session {
                 let version = self
                     .version
                     .fetch_add(changes.len() as u64, Ordering::Relaxed);
-                self.call_unfenced(move |state, token| {
-                    state.put_versions(token, changes, version);
+                let write = Write {
+                    token: self.token.clone(),
+                    changes,
+                    first_version: version,
+                };
+                let request = write.clone();
+                let landing = self.call_unfenced(move |state, _| {
+                    state.put_versions(request);
                     Ok(())
-                })
-                .await
+                });
+                let outcome = landing.await;
+                let store = &mut self.node.world.lock().sink.store;
+                if outcome.is_err() && store.restores == self.restores {
+                    store.stragglers.push(write);
+                }
+                outcome
             }
             SinkKind::Events { .. } if !self.token.has_ledger() => {
                 self.call(move |state, token| state.land(token, changes))

@@ -50,8 +50,8 @@ pub struct SourceState {
     lost: Range<usize>,
     /// Where jobs have been given a new place.
     renewals: BTreeSet<usize>,
-    /// How many transactions there were when the tables were first listed.
-    pub first_listed: Option<usize>,
+    /// How many transactions there were when a job that was starting had surveyed the tables.
+    pub surveyed: usize,
 }
 
 fn position(transactions: usize) -> Position {
@@ -79,7 +79,7 @@ impl SourceState {
             writes: 0,
             lost: 0..0,
             renewals: BTreeSet::new(),
-            first_listed: None,
+            surveyed: 0,
         }
     }
 
@@ -161,12 +161,8 @@ impl Source for Node {
     }
 
     async fn tables(&self) -> Result<Vec<TableName>> {
-        let list = |state: &mut State| {
-            let source = &mut state.source;
-            source.first_listed.get_or_insert(source.log.len());
-            Ok(source.now().keys().cloned().collect())
-        };
-        self.call(list).await
+        self.call(|state| Ok(state.source.now().keys().cloned().collect()))
+            .await
     }
 
     async fn describe(
@@ -196,8 +192,11 @@ impl Source for Node {
 
     async fn history(&self, since: &Position) -> Result<History> {
         let since = length(since);
-        self.call(move |state| Ok(state.source.history(since)))
-            .await
+        let look = move |state: &mut State| {
+            state.source.surveyed = state.source.log.len();
+            Ok(state.source.history(since))
+        };
+        self.call(look).await
     }
 
     async fn confirm(&self, _: &Position, _: Follower<'_>) -> Result<()> {
