@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use tailrace_core::{
     counter::{Era, Seal},
     ddl::{Ddl, DdlAction, DdlOutcome},
-    fault::{Fault, Result},
+    fault::{Fault, Reason, Result},
     sink::FencingToken,
     table::TableName,
 };
@@ -14,7 +14,7 @@ use tailrace_crds::spec::ExistingRows;
 use super::Changes;
 use crate::simulation::{
     scenario::SinkKind,
-    tables::{KEY, Shape, Table, Tables, unpack},
+    tables::{CHILD, KEY, Shape, Table, Tables, unpack},
     world::State,
 };
 
@@ -55,7 +55,19 @@ impl State {
         }
     }
 
-    pub(super) fn put_versions(&mut self, write: Write) {
+    /// A cascade's child is where a late write can do harm, as no logged delete follows it. So its
+    /// writes are held up more often.
+    pub(super) fn take_write(&mut self, write: Write) -> Result<()> {
+        let mut changes = write.changes.iter();
+        let has_child = changes.any(|(target, _)| &*target.name.table == CHILD);
+        if has_child && self.fault_odds > 0 && self.dice.one_in(10) {
+            return Err(Fault::retry(Reason::SinkUnreachable, "an injected delay"));
+        }
+        self.put_versions(write);
+        Ok(())
+    }
+
+    fn put_versions(&mut self, write: Write) {
         for ((target, change), version) in write.changes.into_iter().zip(write.first_version..) {
             self.add_to_digest(&write.token, &change);
             self.sink.readers.note_write(&target, &change);

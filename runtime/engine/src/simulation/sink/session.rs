@@ -86,20 +86,18 @@ impl Session {
         match self.kind {
             // It can land at any time, since a store has no sessions to end.
             SinkKind::Keys { .. } => {
-                let version = self
+                let first_version = self
                     .version
                     .fetch_add(changes.len() as u64, Ordering::Relaxed);
                 let write = Write {
                     token: self.token.clone(),
                     changes,
-                    first_version: version,
+                    first_version,
                 };
                 let request = write.clone();
-                let landing = self.call_unfenced(move |state, _| {
-                    state.put_versions(request);
-                    Ok(())
-                });
-                let outcome = landing.await;
+                let outcome = self
+                    .call_unfenced(|state, _| state.take_write(request))
+                    .await;
                 let store = &mut self.node.world.lock().sink.store;
                 if outcome.is_err() && store.restores == self.restores {
                     store.stragglers.push(write);
