@@ -81,7 +81,7 @@ fn traits(scope: &Scope, def: &TableDef, target: &Target) -> Vec<String> {
         traits.push("transformed".to_owned());
     }
     if target.key.is_empty() {
-        traits.push("no key: snapshotted in one piece, under a brief lock".to_owned());
+        traits.push("no key: snapshotted whole, under a brief lock".to_owned());
     }
     if target.spread.is_empty() && !scope.sink.takes_ordered_batches {
         traits.push("one writer".to_owned());
