@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use crate::{
-    checkpoint::{Checkpoint, S3, S3Credentials, WorkloadIdentity},
+    checkpoint::{Checkpoint, Retention, S3, S3Credentials, WorkloadIdentity},
     mysql::{MySqlSink, MySqlSource},
     postgres::{
         InvalidDates, NulCharacters, PostgresPrimary, PostgresSink, PostgresSource, ReplicaIdentity,
@@ -52,7 +52,8 @@ use crate::{
         name = "Age",
         type_ = "date",
         json_path = ".metadata.creationTimestamp"
-    )
+    ),
+    printcolumn(name = "Health", type_ = "string", json_path = ".status.health")
 )]
 #[x_kube(
     validation = Rule::new("has(self.checkpoint)")

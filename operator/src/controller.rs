@@ -36,7 +36,7 @@ use crate::{
 const POLL: Duration = Duration::from_millis(500);
 const POLL_AFTER_ERROR: Duration = Duration::from_secs(2);
 const POLL_OBSTRUCTED: Duration = Duration::from_secs(5);
-const POLL_SUSPENDED: Duration = Duration::from_secs(60);
+const POLL_AT_REST: Duration = Duration::from_secs(60);
 const FIGURES_EVERY: Duration = Duration::from_secs(5);
 const PASS_WITHIN: Duration = Duration::from_secs(30);
 const PASSES_AT_ONCE: u16 = 32;
@@ -134,7 +134,7 @@ async fn conclude(
 ) -> Result<(), kube::Error> {
     if job.metadata.deletion_timestamp.is_some() {
         let since = *memory.deleting_since.get_or_insert_with(Instant::now);
-        if let Some(event) = deletion::ending(job, seen, since.elapsed()) {
+        if let Some(event) = deletion::ending(seen, since.elapsed()) {
             let note = event.note.as_deref().unwrap_or_default();
             tracing::info!("{}: {note}", ObjectRef::from_obj(job));
             context.publish(job, &event).await;
@@ -178,8 +178,8 @@ fn next_pass_in(job: &CdcJob, seen: &Observation) -> Duration {
         POLL
     } else if seen.obstacle.is_some() {
         POLL_OBSTRUCTED
-    } else if job.spec.suspend {
-        POLL_SUSPENDED
+    } else if job.spec.suspend || seen.completed {
+        POLL_AT_REST
     } else {
         POLL
     }

@@ -19,6 +19,7 @@ pub fn erases(job: &CdcJob) -> bool {
 }
 
 /// The garbage collector is removing the job's objects already, and would remove any new ones.
+/// None of them blocks its owner, so this soon passes, and a pod can then be started to clean up.
 pub fn is_foreground(job: &CdcJob) -> bool {
     job.finalizers()
         .iter()
@@ -26,7 +27,7 @@ pub fn is_foreground(job: &CdcJob) -> bool {
 }
 
 /// The last event, once there is no reason to keep the job.
-pub fn ending(job: &CdcJob, seen: &Observation, waited: Duration) -> Option<Event> {
+pub fn ending(seen: &Observation, waited: Duration) -> Option<Event> {
     let report = seen.report.as_ref();
     if report.is_some_and(|report| report.erased) {
         let note = "the job's checkpoints and ledger are removed";
@@ -35,7 +36,11 @@ pub fn ending(job: &CdcJob, seen: &Observation, waited: Duration) -> Option<Even
     let problem = report
         .and_then(|report| report.problem.as_ref())
         .or(seen.obstacle.as_ref());
-    let hopeless = seen.pods == 0 && (seen.obstacle.is_some() || is_foreground(job));
+    let hopeless = seen.pods == 0
+        && seen
+            .obstacle
+            .as_ref()
+            .is_some_and(|obstacle| obstacle.needs_person);
     let refused = problem.is_some_and(|problem| {
         matches!(problem.reason, Reason::AnotherOwner | Reason::ForeignSink)
     });

@@ -7,14 +7,15 @@ use serde_json::{Value, json};
 use tailrace_crds::{
     CdcJob,
     assignment::{ASSIGNMENT_FILE, Assignment, HEALTH_PORT, PEER_PORT, SECRETS_FOLDER, TLS_FOLDER},
+    pods::{CONFIG_VOLUME, CONTAINER, INSTANCE_LABEL, PROGRAM, TLS_VOLUME, UID_ANNOTATION},
     spec::SecretKeyRef,
 };
 
-use crate::template;
+use crate::{renewal::Policy, template};
 
 pub const MANAGED: &str = "app.kubernetes.io/managed-by=tailrace-operator";
-/// On pods, since those of a deleted job can outlast it under the same names.
-pub const UID_ANNOTATION: &str = "tailrace.dev/job-uid";
+/// On pods, to tell them from those that mount the immutable Secret of an earlier release.
+pub const TLS_ANNOTATION: &str = "tailrace.dev/tls-secret";
 pub const ASSIGNMENT_KEY: &str = "assignment.json";
 
 /// The operator's flags that shape the objects of its jobs.
@@ -46,6 +47,8 @@ pub struct Settings {
     /// The operator's own namespace.
     #[arg(long, env = "POD_NAMESPACE", default_value = "default")]
     pub namespace: String,
+    #[command(flatten)]
+    pub certificates: Policy,
 }
 
 /// The name of the job's objects. A Service's name is a short label that begins with a letter, and
@@ -64,13 +67,18 @@ pub fn name(job: &CdcJob) -> String {
 }
 
 pub fn tls_secret_name(job: &CdcJob) -> String {
+    format!("{}-certs-{:.8}", name(job), job.uid().unwrap_or_default())
+}
+
+/// Where an earlier release kept a certificate with no expiry.
+pub fn immutable_secret_name(job: &CdcJob) -> String {
     format!("{}-tls-{:.8}", name(job), job.uid().unwrap_or_default())
 }
 
 fn selector_labels(job: &CdcJob) -> BTreeMap<&'static str, String> {
     [
         ("app.kubernetes.io/name", "tailrace-worker".into()),
-        ("app.kubernetes.io/instance", name(job)),
+        (INSTANCE_LABEL, name(job)),
     ]
     .into()
 }
@@ -178,10 +186,11 @@ pub fn stateful_set(job: &CdcJob, settings: &Settings, replicas: i32) -> Value {
     if let Some(patch) = &job.spec.pod_template {
         template::merge(&mut pod, patch);
     }
+    let annotations = json!({UID_ANNOTATION: job.uid(), TLS_ANNOTATION: tls_secret_name(job)});
     // Last, as the operator finds the pods by these.
     template::merge(
         &mut pod,
-        &json!({"metadata": {"labels": labels(job), "annotations": {UID_ANNOTATION: job.uid()}}}),
+        &json!({"metadata": {"labels": labels(job), "annotations": annotations}}),
     );
     json!({
         "apiVersion": "apps/v1",
@@ -212,8 +221,8 @@ fn pod_spec(job: &CdcJob, settings: &Settings) -> Value {
         }],
         "containers": [container(settings)],
         "volumes": [
-            {"name": "config", "configMap": {"name": name(job)}},
-            {"name": "tls", "secret": {"secretName": tls_secret_name(job)}},
+            {"name": CONFIG_VOLUME, "configMap": {"name": name(job)}},
+            {"name": TLS_VOLUME, "secret": {"secretName": tls_secret_name(job)}},
             {"name": "secrets", "projected": {"sources": secret_sources(job)}},
             {"name": "spool", "emptyDir": {}},
         ],
@@ -240,10 +249,10 @@ fn container(settings: &Settings) -> Value {
         .trim_end_matches(ASSIGNMENT_KEY)
         .trim_end_matches('/');
     json!({
-        "name": "worker",
+        "name": CONTAINER,
         "image": settings.image,
         "imagePullPolicy": settings.pull_policy,
-        "command": ["/usr/local/bin/tailrace", "worker"],
+        "command": [PROGRAM, "worker"],
         "env": [
             {"name": "POD_NAME", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}},
             {"name": "RUST_LOG", "value": settings.log_level},
@@ -263,8 +272,8 @@ fn container(settings: &Settings) -> Value {
             "capabilities": {"drop": ["ALL"]},
         },
         "volumeMounts": [
-            {"name": "config", "mountPath": config_folder, "readOnly": true},
-            {"name": "tls", "mountPath": TLS_FOLDER, "readOnly": true},
+            {"name": CONFIG_VOLUME, "mountPath": config_folder, "readOnly": true},
+            {"name": TLS_VOLUME, "mountPath": TLS_FOLDER, "readOnly": true},
             {"name": "secrets", "mountPath": SECRETS_FOLDER, "readOnly": true},
             {"name": "spool", "mountPath": "/tmp", "readOnly": false},
         ],
@@ -287,10 +296,7 @@ pub mod tests {
     pub fn job(name: &str) -> CdcJob {
         let mut manifests = tailrace_crds::manifest::Manifests::default();
         manifests
-            .add_file(
-                "example",
-                include_bytes!("../../manifests/examples/mysql-to-mysql.yaml"),
-            )
+            .add_file("example", include_bytes!("../fixtures/mysql-to-mysql.yaml"))
             .unwrap();
         let mut job = manifests.jobs.remove(0).1;
         job.metadata.name = Some(name.into());

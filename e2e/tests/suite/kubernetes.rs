@@ -25,9 +25,11 @@ use crate::{Suite, Tier, kafka::ensure_unbroken, shop};
 
 type Scenario = fn() -> Result<()>;
 
-const SCENARIOS: [(&str, Tier, Scenario); 6] = [
+const SCENARIOS: [(&str, Tier, Scenario); 8] = [
     ("day_two", Tier::Full, crate::day_two::scenario),
     ("life_cycle", Tier::Sample, life_cycle),
+    ("plugin", Tier::Sample, crate::plugin::scenario),
+    ("chores", Tier::Sample, crate::chores::scenario),
     ("postgres", Tier::Full, postgres),
     ("kafka", Tier::Full, kafka),
     ("faults_exactly_once", Tier::Sample, || {
@@ -85,8 +87,8 @@ fn life_cycle() -> Result<()> {
     ensure!(
         table
             .split_whitespace()
-            .take(10)
-            .eq("NAME READY PHASE WORKERS LAG AGE shop True Streaming 1".split(' ')),
+            .take(11)
+            .eq("NAME READY PHASE WORKERS LAG AGE HEALTH shop True Streaming 1".split(' ')),
         "{table}"
     );
     let objects = kubectl("get statefulsets,configmaps,pods,events -o json")?;

@@ -9,12 +9,15 @@ mod bad_input;
 mod cascades;
 mod cases;
 mod checks;
+mod chores;
 mod conformance;
 mod damage;
 mod day_two;
 mod debezium;
+mod health;
 mod hostile_files;
 mod imports;
+mod init;
 mod kafka;
 mod keyless;
 mod kubernetes;
@@ -28,6 +31,7 @@ mod mysql_sink;
 mod mysql_source;
 mod operations;
 mod oracle;
+mod plugin;
 mod portability;
 mod postgres_admin;
 mod postgres_cases;
@@ -37,10 +41,12 @@ mod postgres_pooler;
 mod postgres_sink;
 mod postgres_source;
 mod progress;
+mod records;
 mod recovery;
 mod repairs;
 mod rivals;
 mod routing;
+mod row_order;
 mod schema_changes;
 mod shop;
 mod snapshots;
@@ -51,6 +57,7 @@ mod store_faults;
 mod store_limits;
 mod stores;
 mod stream;
+mod terminal;
 mod transactions;
 mod transforms;
 mod upgrades;
@@ -439,6 +446,10 @@ fn main() -> Result<ExitCode> {
     for add in [
         transactions::add,
         progress::add,
+        health::add,
+        terminal::add,
+        init::add,
+        row_order::add,
         keyless::add,
         recovery::add,
         verify::add,
@@ -482,6 +493,7 @@ fn main() -> Result<ExitCode> {
         debezium::add,
         stream::add,
         stores::add,
+        records::add,
         store_faults::add,
         store_limits::add,
         late_requests::add,

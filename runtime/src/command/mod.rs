@@ -1,29 +1,38 @@
 //! The command line.
 
+mod answer;
 mod check;
+mod cleanup;
+mod cluster;
+mod completions;
 mod display;
 mod files;
 mod import;
+mod init;
 mod metrics;
+mod operation;
 mod output;
 mod pod;
+mod question;
+mod rejected;
 mod run;
+mod schema;
+mod scrape;
 mod shutdown;
 mod status;
+mod subject;
 mod table;
 mod verify;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use tailrace_core::fault::{Remedy, Result};
 use tailrace_crds::message::printable;
-use tailrace_engine::cleanup::{self, Extent};
 
 use self::{
     display::{Display, LogFormat},
     files::Files,
-    output::print,
     shutdown::{EXIT_BAD_INPUT, EXIT_FAILED, run_to_end, stop_on_signal},
 };
 
@@ -46,8 +55,15 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Write a job for two servers, and show its tables and the grants that it lacks.
+    Init(init::Options),
     /// Run a CdcJob here, with no cluster, until it completes or is interrupted.
-    Run(Files),
+    Run {
+        #[command(flatten)]
+        files: Files,
+        #[command(flatten)]
+        scrape: scrape::Scrape,
+    },
     /// Test every precondition on the source, the sink and the store, and show where each table
     /// will go.
     Check(check::Options),
@@ -55,23 +71,28 @@ enum Command {
     Verify(verify::Options),
     /// Show what a job is doing, in a cluster or here.
     Status(status::Options),
+    /// Show the key of each row that the sink rejects, and the sink's reason.
+    Rejected(rejected::Options),
+    #[command(flatten)]
+    Operation(operation::Verb),
     /// Print a CdcJob and its Secret for a job of Debezium, SeaTunnel, Flink CDC, Flink SQL or
     /// TiCDC.
     Import(import::Options),
     /// Remove a stopped job's checkpoints, its ledger and its replication slot. The sink's tables
     /// stay.
-    Cleanup {
-        #[command(flatten)]
-        files: Files,
-        /// Also remove its savepoints, skipped rows and results of verifying.
-        #[arg(long)]
-        all: bool,
-        /// Remove its ledger even if that goes with no checkpoint here.
-        #[arg(long)]
-        force: bool,
-    },
+    Cleanup(cleanup::Options),
+    /// Print a script with which a shell completes these commands.
+    Completions(completions::Options),
+    /// Print a JSON Schema of a job's file, for editors.
+    Schema,
     /// Be one of a job's pods. The operator runs this.
     Worker(pod::Options),
+    /// In a pod, answer a command that was given the job's name.
+    #[command(hide = true)]
+    Answer,
+    /// Keep a temporary pod running for `answer`.
+    #[command(hide = true)]
+    Idle,
 }
 
 /// Runs the `tailrace` program with the process's own arguments.
@@ -81,7 +102,10 @@ pub fn main() -> ExitCode {
         log_format,
     } = Arguments::parse();
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
-    let shows_progress = matches!(command, Command::Run(_));
+    let shows_progress = matches!(
+        command,
+        Command::Run { .. } | Command::Verify(_) | Command::Operation(_)
+    );
     let display = Display::install(shows_progress, log_format);
     let outcome = run_to_end(dispatch(command, &display));
     display.clear();
@@ -100,23 +124,27 @@ pub fn main() -> ExitCode {
 
 async fn dispatch(command: Command, display: &Display) -> Result<()> {
     match command {
-        Command::Run(files) => run::run(&files, stop_on_signal()?, display).await,
+        Command::Init(options) => init::run(options).await,
+        Command::Completions(options) => {
+            completions::run(&options, Arguments::command());
+            Ok(())
+        }
+        Command::Schema => {
+            schema::run();
+            Ok(())
+        }
+        Command::Run { files, scrape } => {
+            run::run(&files, &scrape, stop_on_signal()?, display).await
+        }
         Command::Worker(options) => pod::run(options, stop_on_signal()?).await,
         Command::Check(options) => check::run(options).await,
-        Command::Verify(options) => verify::run(options).await,
+        Command::Verify(options) => verify::run(options, display).await,
         Command::Status(options) => status::run(options).await,
         Command::Import(options) => import::run(options),
-        Command::Cleanup { files, all, force } => clean_up(&files, Extent { all, force }).await,
+        Command::Rejected(options) => rejected::run(options).await,
+        Command::Operation(verb) => operation::run(verb, display).await,
+        Command::Cleanup(options) => cleanup::run(options).await,
+        Command::Answer => answer::run().await,
+        Command::Idle => answer::idle(stop_on_signal()?).await,
     }
-}
-
-async fn clean_up(files: &Files, extent: Extent) -> Result<()> {
-    let done = cleanup::erase(&files.job()?, None, extent).await?;
-    if done.is_empty() {
-        print("there was nothing to remove");
-    }
-    for line in done {
-        print(line);
-    }
-    Ok(())
 }

@@ -51,12 +51,14 @@ async fn simulate(seed: u64) -> Result<u64, String> {
         }
         let pause = world.pick(&[3, 30, 300]);
         sleep(Duration::from_millis(world.below(pause))).await;
+        cluster.require_reported_savepoints().await?;
         world.lock().require_no_violation()?;
     }
 
     world.lock().fault_odds = 0;
     converge(&world, &mut cluster).await?;
     // Late requests and stale coordinators get their chance to spoil it.
+    world.lock().land_stragglers();
     sleep(Duration::from_secs(10)).await;
     converge(&world, &mut cluster).await?;
     cluster.stop().await?;

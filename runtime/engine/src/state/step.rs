@@ -156,7 +156,8 @@ pub struct Snapshot {
     pub until: Position,
     /// What a consistent snapshot saw, where that is less.
     pub exact: Option<Position>,
-    /// Rows of an earlier attempt may have been sent, so what it saw makes no change needless.
+    /// Rows of an earlier attempt may have been sent, so what it saw makes no change needless. In a
+    /// store they may yet land.
     pub repeated: bool,
     /// Where the tables are loaded that people may be reading.
     pub asides: Vec<Aside>,
@@ -256,6 +257,8 @@ pub struct SpilledBatch {
     pub id: u64,
     pub blobs: Vec<String>,
     pub bytes: u64,
+    /// When the source committed its first row.
+    pub first_ms: Option<i64>,
 }
 
 /// The rows that were paused since the last checkpoint.
@@ -263,6 +266,8 @@ pub struct SpilledBatch {
 pub struct OpenBatch {
     pub blobs: Vec<String>,
     pub bytes: u64,
+    /// When the source committed the first of them.
+    pub first_ms: Option<i64>,
     /// Those that are not yet in a blob.
     pub buffer: Vec<u8>,
 }

@@ -1,6 +1,6 @@
 //! Reads and writes a job's objects. Every request has a deadline.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
@@ -141,6 +141,17 @@ impl Store {
         Ok(names)
     }
 
+    /// When each object directly in a folder was written, by its name.
+    pub async fn times_written(&self, folder: &str) -> Result<BTreeMap<String, i64>> {
+        let mut times = BTreeMap::new();
+        for meta in self.listing(folder).await?.objects {
+            if let Some(name) = meta.location.filename() {
+                times.insert(name.to_owned(), meta.last_modified.timestamp_millis());
+            }
+        }
+        Ok(times)
+    }
+
     pub async fn folders(&self, folder: &str) -> Result<Vec<String>> {
         let listing = self.listing(folder).await?;
         Ok(listing
@@ -189,6 +200,15 @@ impl Store {
             self.delete(vec![manifest_path(sequence)]).await?;
         }
         Ok(())
+    }
+
+    /// The pages go last, so that a savepoint is whole for as long as it can be found.
+    pub async fn erase_savepoint(&self) -> Result<()> {
+        self.delete(vec![paths::MANIFEST_COPY.into()]).await?;
+        for sequence in self.sequences().await? {
+            self.delete(vec![manifest_path(sequence)]).await?;
+        }
+        self.empty("blobs").await
     }
 
     fn path(&self, name: &str) -> Path {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use tailrace_core::{
     counter::{Era, Seal},
     ddl::{Ddl, DdlAction, DdlOutcome},
-    fault::{Fault, Result},
+    fault::{Fault, Reason, Result},
     sink::FencingToken,
     table::TableName,
 };
@@ -14,7 +14,7 @@ use tailrace_crds::spec::ExistingRows;
 use super::Changes;
 use crate::simulation::{
     scenario::SinkKind,
-    tables::{KEY, Shape, Table, Tables, unpack},
+    tables::{CHILD, KEY, Shape, Table, Tables, unpack},
     world::State,
 };
 
@@ -22,8 +22,18 @@ use crate::simulation::{
 pub struct Store {
     pub mark: Option<Seal>,
     pub restores: u32,
+    /// The writes that failed, for all their senders know. They land last of all.
+    pub stragglers: Vec<Write>,
     versions: Versions,
     backup: Option<(Tables, Versions, Seal)>,
+}
+
+#[derive(Clone)]
+pub struct Write {
+    pub token: FencingToken,
+    pub changes: Changes,
+    /// The other changes have the versions that follow.
+    pub first_version: u64,
 }
 
 #[derive(Clone, Default)]
@@ -39,10 +49,27 @@ pub fn first_version(era: Era) -> u64 {
 }
 
 impl State {
-    /// The changes have versions from `first` on.
-    pub(super) fn put_versions(&mut self, token: &FencingToken, changes: Changes, first: u64) {
-        for ((target, change), version) in changes.into_iter().zip(first..) {
-            self.add_to_digest(token, &change);
+    pub fn land_stragglers(&mut self) {
+        for write in std::mem::take(&mut self.sink.store.stragglers) {
+            self.put_versions(write);
+        }
+    }
+
+    /// A cascade's child is where a late write can do harm, as no logged delete follows it. So its
+    /// writes are held up more often.
+    pub(super) fn take_write(&mut self, write: Write) -> Result<()> {
+        let mut changes = write.changes.iter();
+        let has_child = changes.any(|(target, _)| &*target.name.table == CHILD);
+        if has_child && self.fault_odds > 0 && self.dice.one_in(10) {
+            return Err(Fault::retry(Reason::SinkUnreachable, "an injected delay"));
+        }
+        self.put_versions(write);
+        Ok(())
+    }
+
+    fn put_versions(&mut self, write: Write) {
+        for ((target, change), version) in write.changes.into_iter().zip(write.first_version..) {
+            self.add_to_digest(&write.token, &change);
             self.sink.readers.note_write(&target, &change);
             let versions = &mut self.sink.store.versions;
             // Only a restore loses a table, and the job then learns of that from the mark.
@@ -146,6 +173,7 @@ impl State {
         store.versions = versions;
         store.mark = Some(mark);
         store.restores += 1;
+        store.stragglers.clear();
         self.sink.readers.forget_all();
         self.scenario.has_missed_ddl = true;
         true

@@ -19,7 +19,7 @@ use tailrace_core::{
     target::Target,
 };
 
-use super::{Changes, keyed::first_version};
+use super::{Changes, keyed::Write, keyed::first_version};
 use crate::simulation::{node::Node, scenario::SinkKind, tables::name, world::State};
 
 pub struct Session {
@@ -86,14 +86,23 @@ impl Session {
         match self.kind {
             // It can land at any time, since a store has no sessions to end.
             SinkKind::Keys { .. } => {
-                let version = self
+                let first_version = self
                     .version
                     .fetch_add(changes.len() as u64, Ordering::Relaxed);
-                self.call_unfenced(move |state, token| {
-                    state.put_versions(token, changes, version);
-                    Ok(())
-                })
-                .await
+                let write = Write {
+                    token: self.token.clone(),
+                    changes,
+                    first_version,
+                };
+                let request = write.clone();
+                let outcome = self
+                    .call_unfenced(|state, _| state.take_write(request))
+                    .await;
+                let store = &mut self.node.world.lock().sink.store;
+                if outcome.is_err() && store.restores == self.restores {
+                    store.stragglers.push(write);
+                }
+                outcome
             }
             SinkKind::Events { .. } if !self.token.has_ledger() => {
                 self.call(move |state, token| state.land(token, changes))

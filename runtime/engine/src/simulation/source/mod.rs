@@ -50,6 +50,8 @@ pub struct SourceState {
     lost: Range<usize>,
     /// Where jobs have been given a new place.
     renewals: BTreeSet<usize>,
+    /// How many transactions there were when a job that was starting had surveyed the tables.
+    pub surveyed: usize,
 }
 
 fn position(transactions: usize) -> Position {
@@ -77,6 +79,7 @@ impl SourceState {
             writes: 0,
             lost: 0..0,
             renewals: BTreeSet::new(),
+            surveyed: 0,
         }
     }
 
@@ -189,8 +192,11 @@ impl Source for Node {
 
     async fn history(&self, since: &Position) -> Result<History> {
         let since = length(since);
-        self.call(move |state| Ok(state.source.history(since)))
-            .await
+        let look = move |state: &mut State| {
+            state.source.surveyed = state.source.log.len();
+            Ok(state.source.history(since))
+        };
+        self.call(look).await
     }
 
     async fn confirm(&self, _: &Position, _: Follower<'_>) -> Result<()> {
