@@ -130,6 +130,8 @@ pub fn status(job: &str) -> Result<Value> {
     let conditions = status["conditions"].as_array().context("no conditions")?;
     let shape: Vec<_> = conditions
         .iter()
+        // It says nothing of readiness.
+        .filter(|condition| condition["type"] != "Verified")
         .map(|condition| format!("{}={}", condition["type"], condition["status"]).replace('"', ""))
         .collect();
     let allowed = [

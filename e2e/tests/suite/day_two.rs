@@ -51,6 +51,7 @@ pub fn scenario() -> Result<()> {
     operations_run_and_show(&shop)?;
     a_password_is_rotated(&shop)?;
     status_and_logs()?;
+    a_scheduled_comparison_shows()?;
     ensure!(lives()? == before, "a pod was restarted");
     lag_grows_while_the_sink_is_away(&shop)?;
     writes.stop()?;
@@ -65,6 +66,15 @@ pub fn until_event(reason: &str, words: &str) -> Result<()> {
         kubectl(&notes).and_then(|notes| notes.contains(words).then_some(()).context(notes))
     })
     .with_context(cluster::logs)
+}
+
+fn a_scheduled_comparison_shows() -> Result<()> {
+    patch("shop", &json!({"verify": {"every": "24h"}}))?;
+    let status = until_status("shop", "the comparison", |status| {
+        status["verification"].is_object()
+    })?;
+    ensure!(status["verification"]["unequalTables"] == 0, "{status}");
+    kubectl("wait --for=condition=Verified cdcjob/shop --timeout=10s").map(drop)
 }
 
 /// The sum of the series that begin so.
@@ -280,6 +290,8 @@ fn operations_run_and_show(shop: &Shop) -> Result<()> {
         "{message}"
     );
     until_event("OperationFailed", "audit")?;
+    // A new snapshot keeps the table's triggers.
+    shop.sink.run("DROP TRIGGER shop.no")?;
     operate(
         json!({"name": "mend", "recopy": ["shop.orders"]}),
         "Succeeded",
