@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     events::{KafkaSink, StdoutSink},
+    iceberg::IcebergSink,
     mysql::MySqlSink,
     postgres::PostgresSink,
     stores::{ClickHouseSink, ElasticsearchSink, HBaseSink, RedisSink},
@@ -54,6 +55,9 @@ pub struct Sink {
     /// An HBase cluster, which gets a table `schema:table` for each table.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hbase: Option<HBaseSink>,
+    /// A warehouse of Apache Iceberg tables, on S3 or in a folder.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub iceberg: Option<IcebergSink>,
     /// Every change as a line of Debezium's JSON on standard output. Works with `tailrace run`
     /// only.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -86,6 +90,8 @@ impl Sink {
     /// The delivery that the spec asks for, or else this sink's default.
     pub fn delivery(&self) -> Delivery {
         match self.delivery {
+            // A table's commit follows the checkpoint that lists it.
+            _ if self.iceberg.is_some() => Delivery::TwoPhase,
             Some(delivery) => delivery,
             None if self.is_relational() || self.kafka.is_some() => Delivery::ExactlyOnce,
             None => Delivery::AtLeastOnce,
