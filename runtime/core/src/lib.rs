@@ -14,6 +14,7 @@ pub mod fault;
 pub mod finding;
 pub mod fold;
 pub mod json;
+pub mod lake;
 mod literal;
 pub mod lookout;
 pub mod net_effect;

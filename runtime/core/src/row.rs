@@ -120,6 +120,16 @@ impl Row {
         columns.iter().map(|&column| self.get(column)).collect()
     }
 
+    /// This image, with the earlier one's value wherever it has left one out.
+    pub fn over(&self, earlier: &Self) -> Self {
+        let mut earlier = earlier.values();
+        let fill = |value| match (value, earlier.next()) {
+            (Value::Absent, Some(old)) => old,
+            _ => value,
+        };
+        self.values().map(fill).collect()
+    }
+
     /// Packs the given columns alone.
     pub fn pack_columns(&self, columns: &[usize], out: &mut Vec<u8>) {
         for &column in columns {

@@ -12,6 +12,7 @@ use crate::{
     ddl::{Ddl, DdlOutcome, Mirroring},
     fault::{Fault, Reason, Result},
     finding::Finding,
+    lake::{Lake, Staged},
     row::Row,
     snapshot::SnapshotReader,
     table::TableName,
@@ -65,6 +66,11 @@ pub trait Sink: Send + Sync {
 
     /// Applies DDL, or finds that it was applied, on a connection of its own.
     async fn apply_ddl(&self, token: &FencingToken, ddl: &Ddl) -> Result<DdlOutcome>;
+
+    /// For a sink whose form is [`Form::Lake`]. The engine then asks it for no writer.
+    fn lake(self: Arc<Self>) -> Option<Arc<dyn Lake>> {
+        None
+    }
 }
 
 /// The right to write, for as long as its epoch is the sink's current one.
@@ -114,6 +120,10 @@ pub enum Form {
     Tables,
     /// Whole rows by key, with no constraints. An ALTER that it cannot follow takes a new snapshot.
     Keys {
+        follows: fn(&Mirroring, &Target) -> bool,
+    },
+    /// Tables of files, with no constraints, that change by one commit at a time.
+    Lake {
         follows: fn(&Mirroring, &Target) -> bool,
     },
     /// Every change, for ever: nothing can be altered, emptied or taken back.
@@ -259,6 +269,8 @@ pub enum Defect {
     /// It changes or loses rows, as by a trigger. The text has the cause and what removes it.
     Unfaithful(String),
     Missing,
+    /// It is not as the job's last commit left it, though nobody else is known to have written it.
+    Displaced,
 }
 
 /// The sink's records that a checkpoint covers.
@@ -304,6 +316,11 @@ pub trait Writer: Send {
     /// Comes before each write, for a sink that orders writes by version. Whoever wrote a key
     /// before this writer, in any epoch, did so in an earlier era.
     fn enter(&mut self, _era: Era) {}
+
+    /// For a lake: what the transaction that has just ended is made of.
+    fn take_staged(&mut self) -> Vec<Staged> {
+        Vec::new()
+    }
 }
 
 /// What becomes of the transaction after a write.

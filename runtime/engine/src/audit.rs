@@ -4,18 +4,30 @@ use std::collections::BTreeSet;
 
 use tailrace_core::{
     fault::Result,
+    lake::Mark,
     sink::{Committer, Defect},
     table::TableName,
 };
 
-use crate::state::State;
+use crate::{
+    lake,
+    state::{State, staging::Staging},
+};
 
 /// No DDL may be running but that which is first in the queue.
 pub async fn audit(
     committer: &mut dyn Committer,
+    lake: Option<&lake::Committer>,
     state: &State,
 ) -> Result<Vec<(TableName, Defect)>> {
-    let mut defects = committer.audit(&written_targets(state)).await?;
+    let targets = written_targets(state);
+    let mut defects = match lake {
+        Some(lake) => {
+            lake.audit(expected_marks(targets, &state.sink.staging))
+                .await?
+        }
+        None => committer.audit(&targets).await?,
+    };
     let mut changing = BTreeSet::new();
     for (_, step) in state.tables.queue().heads() {
         if let Some(action) = step.work.action() {
@@ -36,4 +48,19 @@ fn written_targets(state: &State) -> Vec<TableName> {
         }
     }
     targets.into_iter().collect()
+}
+
+/// A table whose commit is due is looked at as that is made.
+fn expected_marks(targets: Vec<TableName>, staging: &Staging) -> Vec<(TableName, Option<Mark>)> {
+    let mut tables = staging.dropped.clone();
+    tables.extend(targets);
+    for commit in &staging.due {
+        tables.remove(&commit.table);
+    }
+    let mut expected = Vec::new();
+    for table in tables {
+        let mark = staging.marks.get(&table).cloned();
+        expected.push((table, mark));
+    }
+    expected
 }

@@ -3,6 +3,8 @@
 //! It claims and fences as an epoch does, so no worker writes afterwards and no prepared branch is
 //! left. The checkpoint goes last, so that an attempt which was cut short can be repeated.
 
+use std::sync::Arc;
+
 use tailrace_core::{
     fault::{Fault, Reason, Result},
     sink::{Branch, Obsolete, SinkInfo},
@@ -12,6 +14,7 @@ use tailrace_core::{
 use crate::{
     epoch::claim::{self, Claimant},
     job::Job,
+    lake,
     scope::capabilities::keeps_mark,
     state::header::Header,
     stored::{checkpoint::Manifest, paths},
@@ -36,8 +39,10 @@ pub async fn erase(job: &Job, owner: Option<&str>, extent: Extent) -> Result<Vec
     };
     let manifest = claim_last(job, owner, extent).await?;
     let mut asides = Vec::new();
+    let mut commits = Vec::new();
     let mut claimed = None;
     if let Some(manifest) = manifest {
+        commits = manifest.state.sink.staging.due;
         asides.extend(manifest.state.sink.asides);
         claimed = Some(manifest.header);
     }
@@ -51,7 +56,14 @@ pub async fn erase(job: &Job, owner: Option<&str>, extent: Extent) -> Result<Vec
         (Err(fault), Some(line)) => return Err(fault.about(format_args!("{line}, but"))),
         (sink, _) => sink?,
     };
-    if let Some(header) = claimed.as_ref().filter(|_| !asides.is_empty()) {
+    if let Some(lake) = lake::Committer::of(&job.sink, &job.store, &Arc::default())
+        && let Some(header) = &claimed
+    {
+        lake.make_all(&commits).await?;
+        for (_, table) in &asides {
+            lake.lake.abandon(table, header.era()).await?;
+        }
+    } else if let Some(header) = claimed.as_ref().filter(|_| !asides.is_empty()) {
         remove_asides(job, header, asides).await?;
     }
     done.extend(erase_ledger(job, claimed.as_ref(), sink, extent).await?);

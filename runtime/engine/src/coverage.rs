@@ -11,6 +11,8 @@ pub enum Rare {
     CascadeGroupJoined,
     CascadeRepaired,
     ChunkFoundInLedger,
+    CommitFoundMade,
+    CommitOvertaken,
     DdlFoundInDoubt,
     DdlRefused,
     DdlRepeated,

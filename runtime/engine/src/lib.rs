@@ -7,6 +7,7 @@
 //! | `machine` | None | One epoch as a state machine: events in, actions out |
 //! | `coordinator` | Yes | Feeds the machine, and carries out its actions |
 //! | `worker` | Yes | Writes what the coordinator sends |
+//! | `lake` | Yes | Stages changes for a sink of files, and commits them |
 //! | `epoch`, `supervisor`, `store` | Yes | Starts and restarts epochs, and keeps checkpoints |
 //! | `retention` | Yes | Removes savepoints, rows and results that have expired |
 //! | `check`, `verify`, `cleanup` | Yes | Act on a job from outside |
@@ -16,6 +17,7 @@ mod backoff;
 pub mod check;
 pub mod cleanup;
 mod coordinator;
+mod counters;
 mod coverage;
 mod crash;
 mod epoch;
@@ -23,6 +25,7 @@ mod epoch;
 pub mod fuzzing;
 mod host;
 pub mod job;
+mod lake;
 mod ledger;
 mod limits;
 mod machine;

@@ -13,6 +13,7 @@ use tailrace_core::{
     counter::Era,
     ddl::{Ddl, DdlOutcome},
     fault::{Fault, Result},
+    lake::Staged,
     position::Position,
     row::Row,
     sink::{FencingToken, Sequel, Stage},
@@ -183,6 +184,7 @@ pub enum Report {
         lane: u32,
         bytes: usize,
         commit_point: Option<u64>,
+        staged: Vec<Staged>,
     },
     /// The lane has rolled its staged batch back, as it was told to or after a fault.
     GaveWay {
@@ -196,6 +198,7 @@ pub enum Report {
         step: StepId,
         id: u64,
         result: Result<ChunkEntry>,
+        staged: Vec<Staged>,
     },
     Ddl {
         step: StepId,

@@ -14,7 +14,7 @@ use tailrace_core::{
     connectors::Connectors,
     fault::{Fault, Reason, Remedy, Result},
     row::{Row, UNREADABLE, Value},
-    sink::{FencingToken, Writer},
+    sink::{FencingToken, Sink, Writer},
     target::Target,
 };
 use tailrace_crds::spec::CdcJobSpec;
@@ -22,6 +22,7 @@ use tokio::time::timeout;
 
 use crate::{
     coverage::{Rare, reached},
+    lake,
     rejected_row::RejectedRow,
     store::Store,
     stored::{self, paths},
@@ -159,6 +160,11 @@ impl Sieve {
                 format!("no answer from {} in {SAVE_WITHIN:?}", store.url),
             )),
         }
+    }
+
+    /// A connection of its own to the sink.
+    pub async fn open_writer(&self, sink: &Arc<dyn Sink>) -> Result<Box<dyn Writer>> {
+        lake::open_writer(sink, &self.token, || self.store()).await
     }
 
     fn store(&self) -> Result<Store> {

@@ -73,6 +73,26 @@ fn register_counters(registry: &mut Registry, counters: &Counters) {
         "Time that this worker's lanes have spent writing",
         counters.write_seconds.clone(),
     );
+    registry.register(
+        "worker_table_commits",
+        "Commits of changes to Iceberg tables",
+        counters.table_commits.clone(),
+    );
+    registry.register(
+        "worker_table_commit_seconds",
+        "Time spent on those commits, and on compacting after them",
+        counters.table_commit_seconds.clone(),
+    );
+    registry.register(
+        "worker_compacted_files",
+        "Data files of Iceberg tables that compaction has replaced",
+        counters.compacted_files.clone(),
+    );
+    registry.register(
+        "worker_upkeep_failures",
+        "Failed attempts to compact an Iceberg table, or to remove its old snapshots and files",
+        counters.upkeep_failures.clone(),
+    );
 }
 
 fn seconds(millis: i64) -> f64 {

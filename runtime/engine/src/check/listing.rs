@@ -83,7 +83,7 @@ fn traits(scope: &Scope, def: &TableDef, target: &Target) -> Vec<String> {
     if target.key.is_empty() {
         traits.push("no key: snapshotted whole, under a brief lock".to_owned());
     }
-    if target.spread.is_empty() && !scope.sink.takes_ordered_batches {
+    if target.spread.is_empty() && !scope.sink.takes_ordered_batches && !scope.sink.is_staged {
         traits.push("one writer".to_owned());
     }
     if def.non_transactional {

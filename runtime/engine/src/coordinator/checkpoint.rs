@@ -7,7 +7,7 @@
 use std::collections::BTreeSet;
 
 use tailrace_core::{
-    fault::{Fault, Result},
+    fault::{Fault, Reason, Result},
     sink::Committer,
 };
 use tailrace_crds::assignment::JobReport;
@@ -17,11 +17,17 @@ use crate::{
     coverage::{Rare, reached},
     crash::crash_point,
     epoch::savepoint,
+    lake::{self, Tender},
     machine::{
         Recorded,
         messages::{PendingCheckpoint, StoredCheckpoint},
     },
-    state::{State, step::StepId},
+    state::{
+        State,
+        header::Header,
+        staging::{Commit, Outcome},
+        step::StepId,
+    },
     store::{Series, Store},
     verify,
 };
@@ -32,6 +38,8 @@ pub struct CheckpointWriter {
     pub clock: fn() -> i64,
     pub series: Series,
     pub committer: Box<dyn Committer>,
+    pub lake: Option<lake::Committer>,
+    pub tender: Option<Tender>,
 }
 
 impl CheckpointWriter {
@@ -53,7 +61,7 @@ impl CheckpointWriter {
             audits,
         } = pending;
         let defects = if audits {
-            audit(&mut *self.committer, &state).await?
+            audit(&mut *self.committer, self.lake.as_ref(), &state).await?
         } else {
             Vec::new()
         };
@@ -87,6 +95,11 @@ impl CheckpointWriter {
         if header.is_exact() {
             entries.clear();
         }
+        let commits = state.sink.staging.due.clone();
+        let round = self
+            .tender
+            .as_ref()
+            .map(|_| Tender::plan(&state, header.era()));
         if !self.series.append(header, state, rows).await? {
             return Err(Fault::fenced());
         }
@@ -99,6 +112,10 @@ impl CheckpointWriter {
         }
 
         self.committer.commit(&recorded.header.branches).await?;
+        let outcomes = self.make_commits(&commits, &recorded.header).await?;
+        if let Some((tender, round)) = self.tender.as_ref().zip(round) {
+            tender.follow(round);
+        }
         if seals {
             self.committer.seal(recorded.header.sealed.next()).await?;
         }
@@ -108,9 +125,23 @@ impl CheckpointWriter {
             recorded,
             fingerprints,
             defects,
+            outcomes,
             removed_asides: obsolete.asides,
             request: verify::request::read(&self.store).await?,
         })
+    }
+
+    async fn make_commits(&self, commits: &[Commit], header: &Header) -> Result<Vec<Outcome>> {
+        let Some(lake) = &self.lake else {
+            return Ok(Vec::new());
+        };
+        let outcomes = lake.make_all(commits).await?;
+        if header.completed.is_some() && outcomes.iter().any(Outcome::is_refusal) {
+            // The next epoch finds the same, and deals with it.
+            let message = "a table in the sink did not take the job's last commit";
+            return Err(Fault::retry(Reason::SinkError, message));
+        }
+        Ok(outcomes)
     }
 
     /// For the DDL that this checkpoint lets start.

@@ -25,6 +25,7 @@ use crate::{
     epoch::Started,
     host::Host,
     job::read_keyring,
+    lake::{self, Tender},
     machine::{
         Machine,
         messages::{Action, Ending, Event, LogHealth, Now},
@@ -96,6 +97,13 @@ pub async fn run(host: &Host, epoch: Started, signals: Signals) -> Result<Ending
     let header = setup.header.clone();
     let sweeper = Sweeper::new(job.clone(), header.clone(), signals.report.subscribe());
     tasks.spawn(sweeper.clone().run());
+    let lake = lake::Committer::of(&job.sink, &job.store, &host.counters);
+    let tender = lake
+        .as_ref()
+        .map(|own| Tender::new(own.lake.clone(), host.counters.clone()));
+    if let Some(tender) = &tender {
+        tasks.spawn(tender.clone().run(job.interval));
+    }
     let mut coordinator = Coordinator {
         host: host.clone(),
         requests: Arc::new(Requests::new(host, job.clone(), &setup)),
@@ -104,6 +112,8 @@ pub async fn run(host: &Host, epoch: Started, signals: Signals) -> Result<Ending
             clock: host.clock,
             series,
             committer,
+            lake,
+            tender: tender.clone(),
         })),
         is_ordered: setup.planner.scope().sink.takes_ordered_batches,
         recorded_lanes: BTreeSet::new(),
@@ -119,6 +129,10 @@ pub async fn run(host: &Host, epoch: Started, signals: Signals) -> Result<Ending
     if ending == Ending::Completed {
         job.conclude(&header).await?;
         sweeper.finish().await;
+        if let Some(tender) = &tender {
+            coordinator.tasks.shutdown().await;
+            tender.go_round().await;
+        }
     }
     Ok(ending)
 }

@@ -20,7 +20,7 @@ use crate::{
     ledger::{Inherited, LaneEntry, Origin},
     machine::{
         Setup,
-        messages::{Comparison, Event, PlanRequest, RetryRequest, VerifyRequest},
+        messages::{Comparison, Event, PlanRequest, RetriedBatch, RetryRequest, VerifyRequest},
     },
     rejection::Sieve,
     state::header::Header,
@@ -131,14 +131,13 @@ impl Requests {
         })
     }
 
-    /// The batch commits whole, with a ledger entry that names it, so it is applied once. Returns
-    /// the ids of the rows that were skipped.
-    async fn write_batch(&self, request: RetryRequest) -> Result<Vec<String>> {
+    /// The batch commits whole, with a ledger entry that names it, so it is applied once.
+    async fn write_batch(&self, request: RetryRequest) -> Result<RetriedBatch> {
         let RetryRequest {
             paused, batch, era, ..
         } = request;
         let token = &self.sieve.token;
-        let mut writer = self.job.sink.writer(token).await?;
+        let mut writer = self.sieve.open_writer(&self.job.sink).await?;
         writer.enter(era);
         let mut skipped = Vec::new();
         for name in &batch.blobs {
@@ -162,7 +161,8 @@ impl Requests {
             entry,
         };
         writer.write(Vec::new(), End::Record(record)).await?;
-        Ok(skipped)
+        let staged = writer.take_staged();
+        Ok(RetriedBatch { skipped, staged })
     }
 
     /// The lanes of an earlier epoch may have committed some key groups of the batch.

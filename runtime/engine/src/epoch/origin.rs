@@ -109,7 +109,12 @@ pub async fn reset(job: &Job, claimed: Manifest, scope: Scope, sink: &SinkInfo) 
     let &(name, startup) = resets
         .last()
         .ok_or_else(|| Fault::internal("no reset is due"))?;
-    if sink.registration.is_some() || !job.has_ledger() {
+    if scope.sink.is_staged {
+        // The snapshots will do instead, and so a commit that cannot be made holds nothing up.
+        if takes_snapshots(startup) {
+            old.sink.staging.give_up();
+        }
+    } else if sink.registration.is_some() || !job.has_ledger() {
         // So that the sink has nothing from beyond the end of the log as it is taken next.
         job.sink
             .fence(&job.fencing_token(&last), &last.branches)

@@ -9,9 +9,13 @@
 //! The old job may remove a savepoint that has expired, for as long as it runs. So the new one
 //! writes nothing until it has read all of it, seen the old job stop, and found it still there.
 
+use std::{collections::BTreeMap, sync::Arc};
+
 use tailrace_core::{
     fault::{Fault, Reason, Result},
+    lake::Mark,
     sink::{FencingToken, Registration},
+    table::TableName,
 };
 use tailrace_crds::{operation::OperationState, spec::ExistingRows};
 
@@ -19,6 +23,7 @@ use super::claim;
 use crate::{
     coverage::{Rare, reached},
     job::Job,
+    lake,
     planner::Planner,
     scope::Scope,
     state::{SnapshotCounts, State, Verifications, header::Header, tables::Discard},
@@ -34,6 +39,7 @@ pub async fn save(place: Store, header: &Header, state: &State) -> Result<()> {
     for name in state.tables.not_streaming() {
         kept.tables.discard(&name, Discard::Resnapshot);
     }
+    kept.sink.staging.give_up();
     // An earlier attempt at it may be there, and is as good.
     Series::new(place)
         .append(header.clone(), kept, Vec::new())
@@ -98,7 +104,10 @@ pub async fn restore(job: &Job, path: &str, scope: &Scope) -> Result<State> {
     job.source.log(&state.position, None).await?;
     let registration = job.sink.inspect(&old_id, job.delivery).await?.registration;
     let known = registration.filter(|known| known.lineage == header.lineage);
-    require_rows_in_sink(job, path, &header, known.as_ref())?;
+    let lake = lake::Committer::of(&job.sink, &job.store.beside(&old_id), &Arc::default());
+    if lake.is_none() {
+        require_rows_in_sink(job, path, &header, known.as_ref())?;
+    }
 
     let old_store = job.store.beside(&old_id);
     let last = last_word(job, &old_store, &header, known.as_ref()).await?;
@@ -124,7 +133,13 @@ pub async fn restore(job: &Job, path: &str, scope: &Scope) -> Result<State> {
             && last.state.position == state.position
             && last.state.ids == state.ids
     });
-    if known.is_none() || !stopped_there {
+    if let Some(lake) = &lake {
+        match last.as_ref().filter(|_| stopped_there) {
+            Some(last) => state.sink.staging.marks = last_marks(lake, last).await?,
+            // A replay would take the tables back in time.
+            None => doubtful.extend(state.tables.all().keys().cloned()),
+        }
+    } else if known.is_none() || !stopped_there {
         state.sink.unrecorded.merge(&job.source.head().await?);
         doubtful.extend(
             job.source
@@ -160,6 +175,15 @@ pub async fn restore(job: &Job, path: &str, scope: &Scope) -> Result<State> {
     let mut planner = Planner::new(state, saved_scope);
     planner.distrust_tables(&doubtful, "the sink may not have it as of the savepoint");
     Ok(planner.into_state())
+}
+
+/// The commits that the old job's tables must have. It may not have lived to make the last.
+async fn last_marks(lake: &lake::Committer, last: &Manifest) -> Result<BTreeMap<TableName, Mark>> {
+    let mut staging = last.state.sink.staging.clone();
+    let outcomes = lake.make_all(&staging.due).await?;
+    // The new job's first audit finds a table that refused.
+    staging.commits_ended(outcomes);
+    Ok(staging.marks)
 }
 
 fn require_rows_in_sink(

@@ -32,6 +32,7 @@ use crate::{
     coverage::{Rare, reached},
     host::Host,
     job::Job,
+    lake,
     machine::{Beginning, Sealing, Setup, messages::log_new_warnings},
     planner::{Edit, Planner},
     protocol::{Link, Order},
@@ -152,6 +153,9 @@ async fn is_complete(job: &Job, last: &Manifest) -> Result<bool> {
     {
         return Ok(false);
     }
+    if !lake::are_made(&job.store, &last.state.sink.staging.due).await? {
+        return Ok(false);
+    }
     let stop = origin::stop_of(job, &last.state.position).await?;
     Ok(*reached == stored::stop_text(stop.as_ref()))
 }
@@ -211,6 +215,11 @@ impl Starter<'_> {
         let shares = self.share_out(workers.len(), room).await?;
         let mut planner = Planner::new(state, stored_scope);
         take_chunks(&mut planner, &ledger)?;
+        let lake = lake::Committer::of(&job.sink, &job.store, &self.host.counters);
+        if let Some(lake) = &lake {
+            let outcomes = lake.make_all(&planner.state().sink.staging.due).await?;
+            planner.commits_ended(outcomes);
+        }
         let mut applied = planner.state().position.clone();
         applied.merge(&inherited.position);
         let followed = match log {
@@ -233,7 +242,7 @@ impl Starter<'_> {
             followed => followed?,
         };
         let sealing = sealing(&header, &capabilities, ledger.mark)?;
-        planner.note_defects(audit(&mut *committer, planner.state()).await?);
+        planner.note_defects(audit(&mut *committer, lake.as_ref(), planner.state()).await?);
         let mut has_transition = planner.begin_recopies(&job.spec.operations);
         if let Some(edit) = edit {
             has_transition |= planner.begin_edit(edit);
@@ -470,7 +479,7 @@ fn take_chunks(planner: &mut Planner, ledger: &Ledger) -> Result<()> {
 /// A sink's mark shows whether it still has what the checkpoint counts on.
 fn sealing(header: &Header, sink: &Capabilities, mark: Option<Seal>) -> Result<Sealing> {
     if !sink.keeps_mark {
-        return Ok(if sink.has_ledger {
+        return Ok(if sink.has_ledger && !sink.is_staged {
             Sealing::Always
         } else {
             Sealing::Never

@@ -17,6 +17,7 @@ use std::time::Duration;
 
 use tailrace_core::{
     fault::{Fault, Result},
+    lake::{Mark, Staged},
     table::TableName,
 };
 use tailrace_crds::spec::Delivery;
@@ -25,11 +26,12 @@ use tokio::time::Instant;
 use super::{
     dispatcher::{Barrier, Dispatcher},
     messages::{Action, Ending, PendingCheckpoint, Status},
+    progress::ShowPosition,
     recorded::Recorded,
     upkeep::{Auditor, Litter, Sealer, Sealing},
 };
 use crate::{
-    planner::Planner,
+    planner::{Interim, Planner},
     state::{
         header::Header,
         queue::Queue,
@@ -50,6 +52,9 @@ pub struct Checkpointer {
     sealer: Sealer,
     auditor: Auditor,
     litter: Litter,
+    /// For a lake: what goes into the commits of the checkpoint that is draining.
+    interim: Interim,
+    staged: Vec<Staged>,
 }
 
 enum Stage {
@@ -117,6 +122,8 @@ impl Checkpointer {
             sealer: Sealer::new(beginning.sealing),
             auditor: Auditor::new(interval, now),
             litter: Litter::new(beginning.chunks),
+            interim: Interim::default(),
+            staged: Vec::new(),
         }
     }
 
@@ -253,6 +260,7 @@ impl Checkpointer {
         let is_last = matches!(purpose, Purpose::Last(_));
         let rows = planner.close_batches(&self.last.header);
         let state = planner.state().clone();
+        self.interim = planner.take_interim();
         let will_change =
             purpose == Purpose::Transition || !planner.queue().is_empty() || !savepoints.is_empty();
         let seals = self.sealer.take_turn(dispatcher.changes(), will_change);
@@ -275,7 +283,11 @@ impl Checkpointer {
             header.sealed = header.sequence.seal();
         }
         if self.delivery == Delivery::TwoPhase {
-            header.branches = dispatcher.prepare(header.epoch, actions);
+            let branches = dispatcher.prepare(header.epoch, actions);
+            // A lake's lanes report what they have prepared, and the state lists that.
+            if !planner.scope().sink.is_staged {
+                header.branches = branches;
+            }
         }
         let pending = PendingCheckpoint {
             header,
@@ -291,10 +303,29 @@ impl Checkpointer {
         self.due = now + self.interval;
     }
 
+    /// A lane reports this only as it prepares.
+    pub fn lane_staged(&mut self, staged: Vec<Staged>) {
+        self.staged.extend(staged);
+    }
+
     /// Has the checkpoint stored, once the lanes have all that came before it.
-    pub fn store_if_drained(&mut self, dispatcher: &Dispatcher, actions: &mut Vec<Action>) {
+    pub fn store_if_drained(
+        &mut self,
+        dispatcher: &Dispatcher,
+        planner: &mut Planner,
+        show: &ShowPosition,
+        actions: &mut Vec<Action>,
+    ) {
         self.stage = match std::mem::replace(&mut self.stage, Stage::Idle) {
-            Stage::Draining(purpose, pending, barrier) if dispatcher.has_passed(&barrier) => {
+            Stage::Draining(purpose, mut pending, barrier) if dispatcher.has_passed(&barrier) => {
+                if planner.scope().sink.is_staged {
+                    let mark = Mark {
+                        lineage: pending.header.lineage.clone(),
+                        era: pending.header.era(),
+                    };
+                    let staged = std::mem::take(&mut self.staged);
+                    planner.list_commits(&mut pending.state, &self.interim, staged, &mark, show);
+                }
                 actions.push(Action::Store(pending));
                 Stage::Storing(purpose)
             }

@@ -17,16 +17,19 @@ pub struct LagTracker {
     promised: Lags,
     /// The tables that were behind, and that this checkpoint has as streaming.
     resumed: Vec<TableName>,
+    /// The sink shows none of a table's paused rows until that streams again.
+    is_staged: bool,
 }
 
 impl LagTracker {
-    pub fn new(state: &State, now_ms: i64) -> Self {
+    pub fn new(state: &State, is_staged: bool, now_ms: i64) -> Self {
         let mut present = state.lags.clone().unwrap_or_default();
         present.look(&state.tables, None, now_ms);
         Self {
             present,
             promised: Lags::default(),
             resumed: Vec::new(),
+            is_staged,
         }
     }
 
@@ -38,6 +41,11 @@ impl LagTracker {
     /// Returns what the checkpoint is to say. Call it right after a look.
     pub fn checkpoint_taken(&mut self, tables: &Tables, read_ms: Option<i64>) -> Lags {
         self.promised = self.present.once_drained(tables, read_ms);
+        if self.is_staged {
+            for (name, lag) in &mut self.promised.tables {
+                *lag = self.present.tables[name];
+            }
+        }
         let names = self.present.tables.keys();
         self.resumed = names
             .filter(|name| !self.promised.tables.contains_key(*name))
@@ -96,6 +104,7 @@ mod tests {
             present: Lags::default(),
             promised: Lags::default(),
             resumed: Vec::new(),
+            is_staged: false,
         };
         tracker.present.look(&tables, Some(100), NOW_MS);
         (tables, tracker)

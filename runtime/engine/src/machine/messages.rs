@@ -6,6 +6,7 @@ use bytes::Bytes;
 use tailrace_core::{
     counter::Era,
     fault::{Reason, Result},
+    lake::Staged,
     position::{Landmark, Position},
     row::Row,
     sink::{Defect, Obsolete},
@@ -22,6 +23,7 @@ use crate::{
     state::{
         State,
         header::Header,
+        staging::Outcome,
         step::{Blob, PausedRows, SpilledBatch, StepId},
     },
     verify::{Repair, Verdict},
@@ -57,10 +59,10 @@ pub enum Event {
         step: StepId,
         result: Result<Vec<Option<Row>>>,
     },
-    /// With the ids of the rows that were skipped.
+
     Retried {
         step: StepId,
-        result: Result<Vec<String>>,
+        result: Result<RetriedBatch>,
     },
     Verified(Result<Comparison>),
     LogEnd(Position),
@@ -133,6 +135,13 @@ pub struct RetryRequest {
     pub era: Era,
 }
 
+/// What came of a retry that has committed.
+pub struct RetriedBatch {
+    /// The ids of the rows that it left out.
+    pub skipped: Vec<String>,
+    pub staged: Vec<Staged>,
+}
+
 /// Asks for tables to be compared with the source.
 #[derive(Clone)]
 pub struct VerifyRequest {
@@ -173,6 +182,8 @@ pub struct StoredCheckpoint {
     /// Of the DDL that is first in line and had none.
     pub fingerprints: Vec<(StepId, u64)>,
     pub defects: Vec<(TableName, Defect)>,
+    /// Of each commit that it lists.
+    pub outcomes: Vec<Outcome>,
     pub removed_asides: Vec<(TableName, TableName)>,
     /// What `tailrace verify --repair` last asked for.
     pub request: Option<Operation>,

@@ -48,7 +48,7 @@ use self::{
     dispatcher::{Dispatcher, Layout},
     grace::Grace,
     lags::LagTracker,
-    messages::{Action, Ending, Event, Now, Status, StoredCheckpoint},
+    messages::{Action, Ending, Event, Now, RetriedBatch, Status, StoredCheckpoint},
     operations::Operations,
     progress::{Herald, ShowPosition},
     reader::Reader,
@@ -141,7 +141,7 @@ impl Machine {
             operations: Operations::new(spec.operations.clone(), setup.job, setup.store_url),
             verifier: Verifier::new(spec.verify.clone()),
             reporter: Reporter::new(setup.workers, now.instant),
-            lags: LagTracker::new(planner.state(), now.unix_ms),
+            lags: LagTracker::new(planner.state(), planner.scope().sink.is_staged, now.unix_ms),
             herald: Herald::new(setup.show_position),
             grace: Grace::new(planner.queue(), now.instant),
             planner,
@@ -211,12 +211,13 @@ impl Machine {
             } => self.scheduler.retry_failed(step, fault, now)?,
             Event::Retried {
                 step,
-                result: Ok(skipped),
+                result: Ok(RetriedBatch { skipped, staged }),
             } => {
                 for id in &skipped {
                     self.operations
                         .row_skipped(id, &mut self.planner, &mut self.actions);
                 }
+                self.planner.stage(&staged);
                 self.scheduler.retry_committed(step, &mut self.planner);
                 self.checkpointer.retry_committed();
             }
@@ -253,8 +254,12 @@ impl Machine {
         {
             self.take_checkpoint(purpose)?;
         }
-        self.checkpointer
-            .store_if_drained(&self.dispatcher, &mut self.actions);
+        self.checkpointer.store_if_drained(
+            &self.dispatcher,
+            &mut self.planner,
+            &self.herald.show_position,
+            &mut self.actions,
+        );
         self.send_paused_rows();
         if self.reader.has_deferred()
             && self.may_read()
@@ -377,14 +382,25 @@ impl Machine {
                 lane,
                 bytes,
                 commit_point,
-            } => self
-                .dispatcher
-                .wrote(lane, bytes, commit_point, now, &mut self.actions),
+                staged,
+            } => {
+                self.checkpointer.lane_staged(staged);
+                self.dispatcher
+                    .wrote(lane, bytes, commit_point, now, &mut self.actions)
+            }
             Report::GaveWay { lane } => self.dispatcher.gave_way(lane, now, &mut self.actions),
             Report::ChunkProgress { chunk, rows } => {
                 self.scheduler.snapshots.chunk_progressed(chunk, rows)
             }
-            Report::Chunk { step, id, result } => {
+            Report::Chunk {
+                step,
+                id,
+                result,
+                staged,
+            } => {
+                if result.is_ok() {
+                    self.planner.stage_chunk(step, &staged);
+                }
                 self.checkpointer.chunk_ended(step, id, result.is_ok());
                 self.scheduler
                     .chunk_ended(step, id, result, &mut self.planner, now)?;
@@ -529,6 +545,7 @@ impl Machine {
             self.planner.set_fingerprint(step, fingerprint);
         }
         self.planner.note_defects(stored.defects);
+        self.planner.commits_ended(stored.outcomes);
         self.planner.forget_asides(&stored.removed_asides);
         if let Some(operation) = stored.request {
             self.operations.add(operation, &self.planner);

@@ -3,6 +3,7 @@
 //! A target that people may be reading is never emptied. Its new snapshot goes to an *aside*, and
 //! takes effect once that stands at one commit of the source. Only a first snapshot, and one that may
 //! remove no row from a table with no key or from a store, is written straight to the target.
+//! In a lake, none is.
 
 use std::sync::Arc;
 
@@ -89,6 +90,9 @@ impl Planner {
     }
 
     fn needs_aside(&self, target: &Target, removes_rows: bool) -> bool {
+        if self.scope.sink.is_staged {
+            return true;
+        }
         let table = self.state.tables.get(&target.source);
         let has_readers = table.is_some_and(|table| table.given == Given::All)
             || self.agenda.occupied.contains(&target.name);
@@ -139,6 +143,7 @@ impl Planner {
     pub fn forget_asides(&mut self, removed: &[(TableName, TableName)]) {
         for (aside, _) in removed {
             self.state.sink.asides.remove(aside);
+            self.state.sink.staging.waiting.remove(aside);
         }
     }
 }

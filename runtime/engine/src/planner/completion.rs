@@ -108,6 +108,9 @@ impl Planner {
                 paused.skip = exact.clone();
             }
         }
+        if self.scope.sink.is_staged {
+            self.stage_whole(snapshot, exact);
+        }
         if self.push_replacement(tables, snapshot) {
             for &id in pauses {
                 if let Some(pause) = self.state.tables.remove_step(id) {

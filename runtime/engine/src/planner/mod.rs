@@ -37,6 +37,7 @@ mod repairs;
 mod rows;
 mod schema_changes;
 mod snapshots;
+mod staging;
 mod steps;
 mod trace;
 mod transitions;
@@ -60,6 +61,7 @@ use tailrace_crds::{
 };
 
 use self::links::Cascades;
+pub use self::staging::Interim;
 use crate::{
     scope::{Destination, Scope},
     state::{
@@ -92,6 +94,9 @@ pub struct Planner {
     exposed: BTreeSet<TableName>,
     /// When the source committed the transaction under way.
     transaction_ms: Option<i64>,
+    /// For a lake: the tables of which the transaction under way has streamed rows.
+    streamed: BTreeSet<TableName>,
+    interim: Interim,
 }
 
 /// Changes that go straight to the lanes.
@@ -163,6 +168,8 @@ impl Planner {
             withdrawn: BTreeSet::new(),
             exposed: BTreeSet::new(),
             transaction_ms: None,
+            streamed: BTreeSet::new(),
+            interim: Interim::default(),
         };
         planner.learn_masks();
         planner

@@ -95,7 +95,7 @@ impl Planner {
             if self.state.tables.def(name).is_none() {
                 continue;
             }
-            if self.scope.sink.has_constraints {
+            if self.scope.sink.takes_whole_chunks() {
                 self.doubt(name, why);
             } else {
                 // In a store, an earlier epoch's writes may yet land, and no replay will delete them.

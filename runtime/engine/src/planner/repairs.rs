@@ -72,7 +72,7 @@ impl Planner {
         let is_whole = self.state.tables.get(name)?.given == Given::All;
         let is_steady = match self.queue().snapshot_of(name) {
             // In a store, what a repair has sent may yet land.
-            Some((_, snapshot)) => snapshot.is_repair && self.scope.sink.has_constraints,
+            Some((_, snapshot)) => snapshot.is_repair && self.scope.sink.takes_whole_chunks(),
             None => self.state.tables.def(name).is_some(),
         };
         if is_whole && is_steady {
@@ -107,7 +107,13 @@ impl Planner {
             if !description.create.generated.is_empty() || old.target.name != target.name {
                 return Ok(false);
             }
-            if !has_same_form(&old.target.def, &target.def) {
+            let is_altered = !has_same_form(&old.target.def, &target.def);
+            if self.scope.sink.is_staged
+                && (is_altered || !self.can_compare_committed(name, &target.name))
+            {
+                return Ok(false);
+            }
+            if is_altered {
                 let Some(change) = self.loosening(old, &new) else {
                     return Ok(false);
                 };

@@ -61,7 +61,12 @@ impl Planner {
     ) -> Result<Option<Streamed>> {
         self.allow_for_repeats(name, txn, &mut rows)?;
         match self.state.tables.get(name).map(Table::state) {
-            Some(TableState::Streaming(_)) => Ok(Some(rows)),
+            Some(TableState::Streaming(_)) => {
+                if self.scope.sink.is_staged && !self.streamed.contains(name) {
+                    self.streamed.insert(name.clone());
+                }
+                Ok(Some(rows))
+            }
             Some(TableState::Snapshotting(_) | TableState::Paused(_)) => {
                 self.pause_rows(name, txn, rows)?;
                 Ok(None)
@@ -90,6 +95,7 @@ impl Planner {
     /// These transactions have been read.
     pub fn advance(&mut self, span: &Span) {
         self.exposed.clear();
+        self.streamed.clear();
         self.state.position.add(span);
     }
 

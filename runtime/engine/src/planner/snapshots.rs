@@ -381,7 +381,10 @@ impl Planner {
         // Only in one piece does a row that meets its key prove an overlap, and not a change that a
         // chunk had seen.
         let may_overlap = self.scope.may_overlap(name, def) || self.scope.may_merge_keys(def);
-        !(self.needs_position(destination) || cannot_reconcile || may_overlap)
+        // A lake's aside cannot be reconciled, so under steady cascades it would never be whole.
+        let is_child = def.foreign_keys.iter().any(ForeignKey::cascades);
+        let must_be_whole = self.scope.sink.is_staged && is_child && self.scope.carries_cascades();
+        !(self.needs_position(destination) || cannot_reconcile || may_overlap || must_be_whole)
     }
 
     /// Whether its changes come out right only over the very rows that they were made to.

@@ -66,6 +66,11 @@ impl Planner {
         rows: &mut ExistingRows,
         reshape: &mut Reshape,
     ) {
+        if self.state.sink.staging.dropped.contains(&target.name) && !target.shared {
+            // In a lake the table is still there, and its last rows may be too.
+            *rows = ExistingRows::Replace;
+            return;
+        }
         match self.owned(&target.source, &target.name) {
             Some(owned) => prepare_own_table(owned, target, pending, rows, reshape),
             None => self.prepare_foreign_table(target, rows, reshape),
@@ -103,6 +108,9 @@ impl Planner {
     /// Takes the DDL as it was when it started, since a new snapshot may have removed its step
     /// meanwhile.
     pub fn ddl_done(&mut self, step: StepId, pending: &PendingDdl, notes: &[String]) {
+        if self.scope.sink.is_staged {
+            self.stage_ddl(pending);
+        }
         self.state.tables.remove_step(step);
         match &pending.action {
             DdlAction::Prepare {

@@ -86,10 +86,14 @@ impl Planner {
     }
 
     fn repair_defect(&mut self, target: &TableName, defect: &Defect) {
+        let is_staged = self.scope.sink.is_staged;
+        if is_staged {
+            self.void_staged(target);
+        }
         let tables = &self.state.tables;
         let sources: Vec<_> = tables
             .sources_of(target)
-            .filter(|name| tables.def(name).is_some())
+            .filter(|name| tables.def(name).is_some() || (is_staged && self.is_doubted(name)))
             .cloned()
             .collect();
         for name in &sources {
@@ -103,6 +107,10 @@ impl Planner {
                 // As no row is left there, a new snapshot is right under any policy.
                 Defect::Missing => {
                     self.resnapshot(name, Asker::Person, "its table in the sink is gone")
+                }
+                Defect::Displaced => {
+                    let why = "its table in the sink is not as the job's last commit left it";
+                    self.resnapshot(name, Asker::Job, why)
                 }
             }
         }

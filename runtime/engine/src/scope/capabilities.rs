@@ -33,6 +33,8 @@ pub struct Capabilities {
     pub takes_ordered_batches: bool,
     /// With no ledger, it still keeps its last seal, as durably as the rows before it.
     pub keeps_mark: bool,
+    /// It is a [lake](crate::lake): nothing reaches its tables but by a checkpoint's commits.
+    pub is_staged: bool,
     pub snapshots: Consistency,
     /// Whether it can follow an ALTER without a new snapshot.
     pub follows_alter: fn(&Mirroring, &Target) -> bool,
@@ -63,6 +65,11 @@ pub enum Consistency {
 }
 
 impl Capabilities {
+    /// Whether a chunk is in its tables whole, or not at all and never will be.
+    pub fn takes_whole_chunks(&self) -> bool {
+        self.has_constraints || self.is_staged
+    }
+
     pub fn kinship(&self) -> Kinship {
         if !self.has_constraints {
             Kinship::None
@@ -88,6 +95,7 @@ impl Capabilities {
             has_ledger: delivery != Delivery::AtLeastOnce,
             takes_ordered_batches: sink.takes_ordered_batches && delivery == Delivery::ExactlyOnce,
             keeps_mark: keeps_mark(sink),
+            is_staged: is_staged(sink),
             snapshots: Consistency::WhereNeeded,
             follows_alter: |_, _| true,
             ignores_case: sink.ignores_case,
@@ -104,6 +112,10 @@ impl Capabilities {
             Form::Keys { follows } => Self {
                 needs_keyed_rows: true,
                 snapshots: Consistency::Never,
+                follows_alter: follows,
+                ..least
+            },
+            Form::Lake { follows } => Self {
                 follows_alter: follows,
                 ..least
             },
@@ -127,4 +139,9 @@ impl Capabilities {
 /// [`Capabilities::keeps_mark`], for those who cannot ask the source.
 pub fn keeps_mark(sink: &SinkInfo) -> bool {
     matches!(sink.form, Form::Keys { .. })
+}
+
+/// [`Capabilities::is_staged`], likewise.
+pub fn is_staged(sink: &SinkInfo) -> bool {
+    matches!(sink.form, Form::Lake { .. })
 }

@@ -47,6 +47,10 @@ impl Scope {
                 .spread
                 .retain(|&at| target.def.columns[at].data_type != DataType::Numeric);
         }
+        if self.sink.is_staged {
+            // One commit takes all of a table's changes, in the log's order.
+            target.spread.clear();
+        }
         Ok(Destination {
             target: Arc::new(target),
             mapping,

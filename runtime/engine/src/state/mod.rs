@@ -8,6 +8,7 @@ pub mod masks;
 pub mod queue;
 pub mod settings;
 pub mod sink;
+pub mod staging;
 pub mod step;
 pub mod table;
 pub mod tables;

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use tailrace_core::{position::Position, table::TableName};
 
-use super::table::ByName;
+use super::{staging::Staging, table::ByName};
 
 /// The sink's side of a job's state, which lags behind the source's schema history.
 #[derive(Clone, Debug, Default)]
@@ -28,6 +28,7 @@ pub struct SinkState {
     /// the rows around it. A replay must plan as the first run did, so this follows the job's
     /// delivery only at a transition.
     pub is_ordered: bool,
+    pub staging: Staging,
 }
 
 /// A table in the sink that this job has made ready, and so may reshape or drop.

@@ -8,7 +8,7 @@ use object_store::{Error, ListResult, ObjectStore, ObjectStoreExt, PutMode, path
 use serde::de::DeserializeOwned;
 use tailrace_core::{
     connectors::Connectors,
-    counter::Sequence,
+    counter::{Era, Sequence},
     fault::{Fault, Reason, Result},
 };
 use tailrace_crds::spec::CdcJobSpec;
@@ -123,6 +123,25 @@ impl Store {
         self.read(Kind::Request, paths::REPAIR_REQUEST).await
     }
 
+    pub async fn put_receipt(&self, era: Era) -> Result<()> {
+        let body = era.0.to_string();
+        self.put(paths::RECEIPT, object::wrap(Kind::Receipt, body.as_bytes()))
+            .await
+    }
+
+    /// One that is damaged is as none, since the commits can be looked for again.
+    pub async fn receipt(&self) -> Result<Option<Era>> {
+        match self.read(Kind::Receipt, paths::RECEIPT).await {
+            Ok(Some(body)) => Ok(Some(Era(self.parse(
+                Kind::Receipt,
+                paths::RECEIPT,
+                &body,
+            )?))),
+            Err(fault) if fault.reason != Reason::CorruptCheckpoint => Err(fault),
+            _ => Ok(None),
+        }
+    }
+
     pub fn parse<T: DeserializeOwned>(&self, kind: Kind, name: &str, body: &[u8]) -> Result<T> {
         // The parser's own words could quote a chunk's bound, which is a row's value.
         serde_json::from_slice(body)
@@ -192,6 +211,7 @@ impl Store {
     pub async fn erase(&self) -> Result<()> {
         self.empty("blobs").await?;
         self.delete(vec![
+            paths::RECEIPT.into(),
             paths::REPAIR_REQUEST.into(),
             paths::MANIFEST_COPY.into(),
         ])

@@ -18,6 +18,7 @@ use super::{
     definitions::{TableDef, TableName},
     format::{Format, stored_enum, stored_struct},
     position::Position,
+    staged::Staging,
     steps::Step,
 };
 use crate::{
@@ -62,6 +63,7 @@ impl Manifest {
                     .cloned(),
             );
         }
+        blobs.extend(self.state.sink.staging.blobs().cloned());
         blobs
     }
 }
@@ -144,6 +146,8 @@ struct State {
     verifications: Option<Verifications>,
     #[serde(default)]
     lags: Option<Lags>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    staging: Option<Staging>,
 }
 
 impl Format<state::State> for State {
@@ -194,6 +198,7 @@ impl Format<state::State> for State {
             watched: Format::store(watched),
             verifications: Some(Format::store(verifications)),
             lags: Format::store(lags),
+            staging: (sink.staging != Default::default()).then(|| Format::store(&sink.staging)),
         }
     }
 
@@ -223,6 +228,7 @@ impl Format<state::State> for State {
                 asides: self.asides.load(),
                 unrecorded: self.unrecorded.load(),
                 is_ordered: self.ordered,
+                staging: self.staging.map(Format::load).unwrap_or_default(),
             },
             masks: self.masks.map(Format::load).unwrap_or_default(),
             operations: state::Operations {

@@ -12,6 +12,7 @@ pub mod object;
 pub mod paths;
 mod position;
 pub mod rows;
+pub mod staged;
 mod steps;
 mod targets;
 

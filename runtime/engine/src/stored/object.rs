@@ -18,6 +18,7 @@ pub enum Kind {
     Page,
     Rows,
     Request,
+    Receipt,
 }
 
 impl fmt::Display for Kind {
@@ -27,6 +28,7 @@ impl fmt::Display for Kind {
             Self::Page => "page",
             Self::Rows => "rows",
             Self::Request => "request",
+            Self::Receipt => "receipt",
         })
     }
 }
@@ -86,6 +88,7 @@ pub fn corrupt(kind: Kind, url: &str, what: &str) -> Fault {
              `recopy` operation for the paused tables, whose rows it holds"
         ),
         Kind::Request => format!("the request {url} {what}; ask for the repair again"),
+        Kind::Receipt => format!("the receipt {url} {what}; remove it"),
     };
     Fault::intervene(Reason::CorruptCheckpoint, message)
 }

@@ -4,6 +4,8 @@ pub const SAVEPOINTS: &str = "savepoints";
 pub const SKIPPED_ROWS: &str = "skipped";
 pub const VERIFY_RESULTS: &str = "verified";
 pub const MANIFEST_COPY: &str = "manifest-copy";
+/// Has the era of the last checkpoint whose commits are known to be in a lake.
+pub const RECEIPT: &str = "committed";
 pub const REPAIR_REQUEST: &str = "repair-request";
 /// Stands for a scheduled comparison where an operation has its name, which cannot begin so.
 pub const SCHEDULED: &str = "_scheduled";

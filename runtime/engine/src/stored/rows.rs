@@ -110,7 +110,7 @@ pub fn unpack(paused: &PausedRows, mut blob: &[u8]) -> Result<Vec<(Arc<Target>, 
     Ok(changes)
 }
 
-fn take<'a, T: Deserialize<'a>>(blob: &mut &'a [u8]) -> Result<T> {
+pub(super) fn take<'a, T: Deserialize<'a>>(blob: &mut &'a [u8]) -> Result<T> {
     let (value, rest) = postcard::take_from_bytes(blob).map_err(Fault::internal)?;
     *blob = rest;
     Ok(value)

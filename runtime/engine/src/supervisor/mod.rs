@@ -355,7 +355,8 @@ impl Supervisor {
     /// A prepared branch keeps its locks until the job runs again, which may be never. Starting an
     /// epoch resolves them.
     async fn release_branches(&self, plan: &Plan, memory: &mut Memory) {
-        let is_two_phase = plan.job.spec.sink.delivery() == Delivery::TwoPhase;
+        let sink = &plan.job.spec.sink;
+        let is_two_phase = sink.is_relational() && sink.delivery() == Delivery::TwoPhase;
         if !is_two_phase || !memory.has_run || memory.is_tidy || plan.erase {
             return;
         }

@@ -26,7 +26,10 @@ use tailrace_core::{
     table::TableName,
 };
 use tailrace_crds::selection::Patterns;
-use tokio::{sync::watch, time::sleep};
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep},
+};
 
 use self::{case::Case, progress::Meter};
 pub(crate) use self::{case::Repair, subject::Subject};
@@ -37,6 +40,7 @@ pub use self::{
 };
 use crate::{
     job::Job,
+    lake,
     scope::{Destination, Scope},
     state::{
         State,
@@ -49,6 +53,7 @@ use crate::{
 const TABLES_AT_ONCE: usize = 64;
 const BETWEEN_ROUNDS: Duration = Duration::from_millis(500);
 const CHECKPOINT_ATTEMPTS: u32 = 30;
+const COMMITS_WITHIN: Duration = Duration::from_secs(20);
 const BOOKMARK_ATTEMPTS: u32 = 6;
 
 /// What to compare, and how.
@@ -273,5 +278,22 @@ async fn read_checkpoint(job: &Job) -> Result<(Header, State)> {
             return Err(Fault::intervene(Reason::LockConflict, message));
         }
     }
-    Ok((header, load_state(&job.store, manifest).await?))
+    let state = load_state(&job.store, manifest).await?;
+    await_commits(job, &header, &state).await?;
+    Ok((header, state))
+}
+
+/// A lake gets a checkpoint's commits once that is stored, and large ones take a while.
+async fn await_commits(job: &Job, header: &Header, state: &State) -> Result<()> {
+    let deadline = Instant::now() + COMMITS_WITHIN;
+    while !lake::are_made(&job.store, &state.sink.staging.due).await? {
+        let last = job.store.latest().await?.ok_or_else(|| job.never_ran())?;
+        let is_at_work = job.is_running(&last.header) && Instant::now() < deadline;
+        if last.header.sequence != header.sequence || !is_at_work {
+            let message = "the job has yet to make its last commits to the sink; run it first";
+            return Err(Fault::intervene(Reason::LockConflict, message));
+        }
+        sleep(Duration::from_millis(100)).await;
+    }
+    Ok(())
 }

@@ -9,6 +9,7 @@ use std::{
 
 use tailrace_core::{
     fault::{Fault, Reason, Remedy, Result},
+    lake::Staged,
     sink::{ChunkRecord, Writer},
     snapshot::SnapshotReader,
 };
@@ -59,11 +60,15 @@ impl ChunkRunner {
 
     /// A fault is the chunk's result, and does not end the session.
     pub async fn run(self: Arc<Self>, chunk: Chunk) -> Result<()> {
-        let result = self.transfer(&chunk).await;
+        let (result, staged) = match self.transfer(&chunk).await {
+            Ok((entry, staged)) => (Ok(entry), staged),
+            Err(fault) => (Err(fault), Vec::new()),
+        };
         self.session.report(Report::Chunk {
             step: chunk.step,
             id: chunk.id,
             result,
+            staged,
         });
         Ok(())
     }
@@ -79,13 +84,13 @@ impl ChunkRunner {
         let session = &self.session;
         let (mut reader, writer) = tokio::try_join!(
             session.source.snapshot_reader(),
-            session.sink.writer(session.token())
+            session.sieve.open_writer(&session.sink)
         )?;
         reader.belong_to(&session.token().lineage).await?;
         Ok(Connections { reader, writer })
     }
 
-    async fn transfer(&self, chunk: &Chunk) -> Result<ChunkEntry> {
+    async fn transfer(&self, chunk: &Chunk) -> Result<(ChunkEntry, Vec<Staged>)> {
         let session = &*self.session;
         let Connections {
             mut reader,
@@ -166,13 +171,14 @@ impl ChunkRunner {
             entry: stored::entry::encode_chunk(chunk.step, chunk.id, &entry)?,
         };
         writer.commit_chunk(record).await?;
+        let staged = writer.take_staged();
         session.counters.copied_rows.inc_by(rows);
         for id in skipped {
             session.report(Report::Skipped(id));
         }
         self.idle()
             .push((Instant::now(), Connections { reader, writer }));
-        Ok(entry)
+        Ok((entry, staged))
     }
 
     fn destinations(&self, chunk: &Chunk) -> Result<Vec<Destination>> {

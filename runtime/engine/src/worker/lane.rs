@@ -92,7 +92,7 @@ impl Lane {
     async fn open(session: Arc<Session>, number: u32) -> Result<Self> {
         let mut lane = Self {
             number,
-            writer: session.sink.writer(session.token()).await?,
+            writer: session.sieve.open_writer(&session.sink).await?,
             is_two_phase: session.token().delivery == Delivery::TwoPhase,
             session,
             targets: BTreeMap::new(),
@@ -185,6 +185,10 @@ impl Lane {
             lane: self.number,
             bytes,
             commit_point,
+            staged: match commit_point {
+                Some(_) => self.writer.take_staged(),
+                None => Vec::new(),
+            },
         });
     }
 

@@ -2,7 +2,7 @@
 //! connections close and their transactions roll back.
 
 mod chunk;
-mod counters;
+
 mod differences;
 mod feed;
 mod lane;
@@ -24,8 +24,8 @@ use tailrace_crds::assignment::Member;
 use tokio::{sync::mpsc, task::JoinSet, time::MissedTickBehavior};
 use tokio_util::task::AbortOnDropHandle;
 
-pub use self::counters::Counters;
 use self::{chunk::ChunkRunner, session::Session};
+pub use crate::counters::Counters;
 use crate::{
     crash::crash_point,
     limits::Limits,

@@ -10,8 +10,7 @@ use tailrace_core::{
 };
 use tokio::sync::mpsc;
 
-use super::counters::Counters;
-use crate::{protocol::Report, rejection::Sieve};
+use crate::{counters::Counters, protocol::Report, rejection::Sieve};
 
 /// A worker's session with one coordinator, once that has opened it.
 pub struct Session {

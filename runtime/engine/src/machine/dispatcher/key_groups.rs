@@ -43,6 +43,8 @@ struct Lane {
     outstanding_bytes: usize,
     last_commit_point: u64,
     last_prepared: u64,
+    /// It has been told to prepare, and writes no more until it is resumed.
+    is_waiting: bool,
     /// The commit points that it has not acknowledged, each with the time of its oldest change.
     owed: VecDeque<(u64, Option<i64>)>,
 }
@@ -152,16 +154,17 @@ impl KeyGroups {
                     number: lane.last_prepared + 1,
                 });
                 lane.last_prepared = lane.last_commit_point;
+                lane.is_waiting = true;
                 actions.push(lane.address.order(LaneOrder::Prepare));
             }
         }
         branches
     }
 
-    /// These branches have been committed.
-    pub fn resume(&self, branches: &[Branch], actions: &mut Vec<Action>) {
-        for branch in branches {
-            let lane = &self.lanes[branch.lane as usize];
+    /// What the lanes prepared has been committed.
+    pub fn resume(&mut self, actions: &mut Vec<Action>) {
+        for lane in self.lanes.iter_mut().filter(|lane| lane.is_waiting) {
+            lane.is_waiting = false;
             actions.push(lane.address.order(LaneOrder::Resume));
         }
     }
@@ -196,6 +199,7 @@ impl Lane {
             outstanding_bytes: 0,
             last_commit_point: 0,
             last_prepared: 0,
+            is_waiting: false,
             owed: VecDeque::new(),
         }
     }

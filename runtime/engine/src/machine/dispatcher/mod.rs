@@ -253,8 +253,8 @@ impl Dispatcher {
     /// The checkpoint's branches have been committed, and the batches that it no longer lists need
     /// no ledger entry.
     pub fn checkpoint_stored(&mut self, recorded: &Recorded, actions: &mut Vec<Action>) {
-        if let Lanes::ByKey(groups) = &self.lanes {
-            groups.resume(&recorded.header.branches, actions);
+        if let Lanes::ByKey(groups) = &mut self.lanes {
+            groups.resume(actions);
         }
         let sent = std::mem::take(&mut self.sent_batches);
         for &id in &recorded.batches {

@@ -11,4 +11,8 @@ pub struct Counters {
     pub redone_batches: Counter,
     pub write_seconds: Counter<f64>,
     pub skipped_rows: Counter,
+    pub table_commits: Counter,
+    pub table_commit_seconds: Counter<f64>,
+    pub compacted_files: Counter,
+    pub upkeep_failures: Counter,
 }
