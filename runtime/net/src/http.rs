@@ -5,7 +5,10 @@ use std::{error::Error as _, time::Duration};
 use bytes::Bytes;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 use reqwest::{Client, Method, RequestBuilder, Response, StatusCode, redirect};
-use tailrace_core::fault::{Fault, Remedy, Result};
+use tailrace_core::{
+    fault::{Fault, Reason, Remedy, Result},
+    secrets::Secrets,
+};
 use tailrace_crds::spec::{SecretValue, TlsMode};
 use tokio::time::timeout;
 
@@ -31,6 +34,22 @@ struct Account {
 pub fn escape(bytes: impl AsRef<[u8]>) -> String {
     const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'_').remove(b'-');
     percent_encode(bytes.as_ref(), RESERVED).to_string()
+}
+
+/// Whether a key or a token can go into a header as it is.
+pub fn is_plain(key: &str) -> bool {
+    !key.is_empty() && key.bytes().all(|byte| byte.is_ascii_graphic())
+}
+
+/// Reads a key or a token, less the white space around it.
+pub fn header_secret(field: &str, value: &SecretValue, secrets: &Secrets) -> Result<String> {
+    let bytes = secrets.read(field, value)?;
+    let key = String::from_utf8_lossy(&bytes).trim().to_owned();
+    if !is_plain(&key) {
+        let message = format!("{field}: the key is empty or not plain ASCII");
+        return Err(Fault::edit(Reason::InvalidSpec, message));
+    }
+    Ok(key)
 }
 
 impl Http {

@@ -4,6 +4,7 @@
 pub mod http;
 pub mod race;
 mod remote;
+pub mod s3;
 pub mod scram;
 pub mod socket;
 pub mod tls;
