@@ -10,6 +10,7 @@ mod debezium;
 mod delay;
 mod floor;
 mod growth;
+mod iceberg;
 mod latency;
 mod meter;
 mod operator;
@@ -56,6 +57,10 @@ enum Part {
     ScaleOut,
     Postgres,
     Verify,
+    IcebergCopy,
+    IcebergCatchUp,
+    IcebergRows,
+    IcebergReads,
     Latency,
     Rows,
     Transaction,
@@ -136,11 +141,21 @@ fn main() -> Result<()> {
     if wanted(Part::Verify) {
         verify::run(runs)?;
     }
+    if wanted(Part::IcebergCopy) {
+        iceberg::writes::snapshot(runs, &mut bars)?;
+    }
+    // The growth has the catch-up as its smaller half.
+    if wanted(Part::IcebergRows) {
+        iceberg::writes::growth(runs, &mut bars)?;
+    } else if wanted(Part::IcebergCatchUp) {
+        iceberg::writes::catch_up(runs, &mut bars)?;
+    }
     chart
         .map(|path| std::fs::write(path, bars.svg()))
         .transpose()?;
     type Run = fn() -> Result<()>;
-    let others: [(Part, Run); 5] = [
+    let others: [(Part, Run); 6] = [
+        (Part::IcebergReads, iceberg::reads::run),
         (Part::Latency, latency::run),
         (Part::Rows, growth::rows),
         (Part::Transaction, growth::transaction),

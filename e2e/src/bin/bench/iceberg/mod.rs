@@ -1,0 +1,5 @@
+//! The Iceberg sink, on a folder with no catalog.
+
+pub mod reads;
+mod warehouse;
+pub mod writes;
