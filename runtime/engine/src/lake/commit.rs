@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use tailrace_core::{
     fault::{Fault, Reason, Result},
     lake::{Draft, Lake, Landing, Mark},
@@ -62,7 +62,8 @@ impl Committer {
         };
         crash_point("commits-listed");
         let began = Instant::now();
-        let attempts: Vec<_> = commits.iter().map(|commit| self.make(commit)).collect();
+        let mut attempts = Vec::new();
+for commit in commits { attempts.push(self.make(commit).boxed()); }
         let attempts = stream::iter(attempts).buffered(COMMITS_AT_ONCE);
         let outcomes: Vec<_> = attempts.try_collect().await?;
         crash_point("commits-made");

@@ -1,0 +1,264 @@
+//! Makes one commit of what the engine has staged for a table.
+//!
+//! Changes gather as their net effect, up to a bound. A *round* then finds the rows that they replace,
+//! in the table's files and in those of earlier rounds, marks their positions as deleted, and writes
+//! the new rows. DDL and a snapshot's files end a round, so all apply in their order.
+
+mod alter;
+mod round;
+
+use std::{collections::HashSet, sync::Arc};
+
+use async_trait::async_trait;
+use futures::TryStreamExt;
+use iceberg::spec::DataFile;
+use tailrace_core::{
+    change::Change,
+    ddl::DdlAction,
+    fault::{Fault, Reason, Result},
+    lake::{Draft, Drift, Label, Landing, Standing},
+    target::Target,
+};
+
+use self::round::Round;
+use crate::{
+    catalog::Table,
+    columns::{evolution::Leeway, layout::Layout},
+    files::scan::Scan,
+    ledger::{self, Descent},
+    loader::Loaded,
+    net::NetEffect,
+    partitions,
+    storage::fault,
+    version::{Purpose, Version},
+    warehouse::Warehouse,
+};
+
+const ROUND_BYTES: usize = 40 << 20;
+
+/// The [`Draft`] of an Iceberg table. It reads no manifest until it must.
+pub struct TableDraft {
+    warehouse: Arc<Warehouse>,
+    base: Table,
+    work: Option<Work>,
+}
+
+struct Work {
+    version: Version,
+    /// The changes of the next round, with the layout that they suit.
+    gathered: Option<(Layout, NetEffect)>,
+    /// The URLs of the chunks' files since the last DDL. Chunks of one snapshot share no key.
+    loaded: HashSet<String>,
+    has_changed_rows: bool,
+}
+
+impl TableDraft {
+    pub fn new(warehouse: Arc<Warehouse>, base: Table) -> Self {
+        let work = None;
+        Self { warehouse, base, work }
+    }
+
+    async fn take_work(&mut self) -> Result<Work> {
+        if let Some(work) = self.work.take() {
+            return Ok(work);
+        }
+        Ok(Work {
+            version: Version::open(&self.warehouse, self.base.clone()).await?,
+            gathered: None,
+            loaded: HashSet::new(),
+            has_changed_rows: false,
+        })
+    }
+
+    async fn work(&mut self) -> Result<&mut Work> {
+        let work = self.take_work().await?;
+        Ok(self.work.insert(work))
+    }
+
+    /// For a table whose history no longer tells what was done to it.
+    async fn guess_drift(&self) -> Result<Drift> {
+        let version = Version::open_settled(&self.warehouse, self.base.clone()).await?;
+        Ok(if Some(version.files.rows()) == ledger::rows(&self.base.metadata) {
+            Drift::Unknown
+        } else {
+            Drift::Changed("written rows".into())
+        })
+    }
+}
+
+#[async_trait]
+impl Draft for TableDraft {
+    async fn standing(&mut self) -> Result<Standing> {
+        let metadata = &self.base.metadata;
+        let Some(mark) = ledger::mark(metadata) else {
+            return Ok(Standing::default());
+        };
+        let is_gone = |id: i32| metadata.current_schema().field_by_id(id).is_none();
+        let drift = match ledger::descent(metadata) {
+            Descent::Written(id) => Drift::Changed(format!("written rows (snapshot {id})")),
+            Descent::Untraceable => self.guess_drift().await?,
+            Descent::RolledBack => Drift::Unknown,
+            _ if ledger::own_fields(metadata).into_iter().any(is_gone) => {
+                Drift::Changed("dropped a column".into())
+            }
+            Descent::Same | Descent::Compacted => Drift::None,
+        };
+        let mark = Some(mark);
+        Ok(Standing { mark, drift })
+    }
+
+    async fn alter(&mut self, action: &DdlAction) -> Result<()> {
+        let work = self.work().await?;
+        work.end_round().await?;
+        work.loaded.clear();
+        let rows = work.version.files.rows();
+        alter::apply(&mut work.version, action).await?;
+        work.has_changed_rows |= work.version.files.rows() != rows;
+        Ok(())
+    }
+
+    async fn add(&mut self, target: &Arc<Target>, files: &[u8]) -> Result<()> {
+        self.work().await?.add(target, Loaded::parse(files)?).await
+    }
+
+    async fn write(&mut self, target: &Arc<Target>, changes: Vec<Change>) -> Result<()> {
+        self.work().await?.write(target, changes).await
+    }
+
+    async fn commit(mut self: Box<Self>, label: &Label) -> Result<Landing> {
+        let mut work = self.take_work().await?;
+        work.end_round().await?;
+        let has_changed = work.has_changed_rows || !work.version.shape.updates.is_empty();
+        if !has_changed && label.previous.is_some() {
+            return Ok(Landing::Needless);
+        }
+        work.version.commit(Purpose::Changes, ledger::summary(label)).await
+    }
+}
+
+impl Work {
+    async fn write(&mut self, target: &Arc<Target>, changes: Vec<Change>) -> Result<()> {
+        if self.gathered.as_ref().is_some_and(|(layout, _)| !layout.suits(target)) {
+            self.end_round().await?;
+        }
+        for change in changes {
+            if change.is_truncation() {
+                self.gathered = None;
+                self.version.files.clear();
+                self.has_changed_rows = true;
+                continue;
+            }
+            let (layout, net) = match &mut self.gathered {
+                Some(gathered) => gathered,
+                None => {
+                    // The spec may ask for other partitions by now.
+                    self.version.shape.fit(target, Leeway::None)?;
+                    let layout = self.version.shape.layout(target)?;
+                    self.gathered.insert((layout, NetEffect::default()))
+                }
+            };
+            net.apply(layout, target, change)?;
+            if net.bytes >= ROUND_BYTES {
+                self.end_round().await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn end_round(&mut self) -> Result<()> {
+        if let Some((layout, net)) = self.gathered.take() {
+            let round = Round::new(&mut self.version, layout);
+            self.has_changed_rows |= round.apply(net, &HashSet::new()).await?;
+        }
+        Ok(())
+    }
+
+    async fn add(&mut self, target: &Arc<Target>, loaded: Loaded) -> Result<()> {
+        self.end_round().await?;
+        let spec_id = self.version.shape.spec().spec_id();
+        let files = loaded.files(spec_id)?;
+        self.require_present(&loaded, &files).await?;
+        let layout = Layout::new(target, &loaded.schema)?;
+        if !self.can_take_as_they_are(&layout, &loaded)? {
+            return self.write_again(&layout, &files).await;
+        }
+        for file in files {
+            let urls = self.version.files.data.keys();
+            let has_rivals = target.guards_keys || urls.len() > self.loaded.len();
+            if has_rivals && !target.key.is_empty() {
+                self.displace(target, &file).await?;
+            }
+            self.loaded.insert(file.file_path().into());
+            self.version.files.add(vec![file], spec_id);
+            self.has_changed_rows = true;
+        }
+        Ok(())
+    }
+
+    /// Another engine may have taken them for orphans.
+    async fn require_present(&self, loaded: &Loaded, files: &[DataFile]) -> Result<()> {
+        let mut are_present = loaded.table == self.version.base.metadata.uuid();
+        for file in files {
+            are_present = are_present && self.version.io.exists(file.file_path()).await.map_err(fault)?;
+        }
+        if are_present {
+            return Ok(());
+        }
+        Err(Fault::intervene(Reason::CorruptCheckpoint, "the files of a snapshot are gone"))
+    }
+
+    /// Whether each column has the field, and each row the partition, that the loader gave it.
+    fn can_take_as_they_are(&self, planned: &Layout, loaded: &Loaded) -> Result<bool> {
+        let shape = &self.version.shape;
+        let layout = shape.layout(&planned.target)?;
+        let fields = |layout: &Layout| {
+            let fields = layout.whole_rows().fields.into_iter();
+            Vec::from_iter(fields.map(|field| (field.id, field.field_type.clone())))
+        };
+        let now = fields(&layout);
+        let columns = 0..planned.target.def.columns.len();
+        let id = |layout: &Layout, column| layout.field(column).map(|field| field.id);
+        Ok(columns.into_iter().all(|column| id(planned, column) == id(&layout, column))
+            && fields(planned).iter().all(|field| now.contains(field))
+            && partitions::parts(&loaded.spec).eq(partitions::parts(shape.spec())))
+    }
+
+    async fn write_again(&mut self, layout: &Layout, files: &[DataFile]) -> Result<()> {
+        let projection = layout.whole_rows();
+        for file in files {
+            let scan = Scan::open(&self.version.io, file).await?;
+            for group in scan.groups() {
+                let mut batches = scan.read(&group, &projection.fields, None).await?;
+                while let Some(batch) = batches.try_next().await? {
+                    let cells = projection.read(&batch)?;
+                    let insert = |row| Change::new(None, Some(cells.row(row)));
+                    let inserts = (0..batch.num_rows()).map(insert).collect();
+                    self.write(&layout.target, inserts).await?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Removes the rows whose keys a chunk's file has.
+    async fn displace(&mut self, target: &Arc<Target>, file: &DataFile) -> Result<()> {
+        let layout = self.version.shape.layout(target)?;
+        let projection = layout.identities();
+        let scan = Scan::open(&self.version.io, file).await?;
+        let mut identities = Vec::new();
+        for group in scan.groups() {
+            let mut batches = scan.read(&group, &projection.fields, None).await?;
+            while let Some(batch) = batches.try_next().await? {
+                let cells = projection.read(&batch)?;
+                let mut packed = Vec::new();
+                for row in 0..batch.num_rows() {
+                    cells.identity(row, &mut packed);
+                    identities.push(packed.as_slice().into());
+                }
+            }
+        }
+        let none = HashSet::new();
+        let spared = if target.guards_keys { &none } else { &self.loaded };
+        Round::new(&mut self.version, layout).displace(identities, spared).await
+    }
+}

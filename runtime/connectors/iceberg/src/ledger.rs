@@ -1,0 +1,166 @@
+//! What a table records of the job, and what that shows of other writers.
+//!
+//! The properties change in the same commit as the rows. They repeat the snapshot's summary, because
+//! another engine may compact the table and expire that snapshot. All of this is a stored format.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    str::FromStr,
+};
+
+use iceberg::spec::{Operation, Snapshot, TableMetadata};
+use tailrace_core::{
+    counter::Era,
+    fault::{Fault, Result},
+    lake::{Label, Mark},
+    table::TableName,
+};
+
+const VERSION: u32 = 1;
+const FORMAT: &str = "tailrace.format";
+const LINEAGE: &str = "tailrace.lineage";
+const COMMIT: &str = "tailrace.commit";
+const POSITION: &str = "tailrace.position";
+const BEHIND: &str = "tailrace.behind";
+/// The last snapshot that is known to have just the rows of that commit, with its sequence number.
+const SNAPSHOT: &str = "tailrace.snapshot";
+const SEQUENCE: &str = "tailrace.sequence";
+const ROWS: &str = "tailrace.rows";
+const FIELDS: &str = "tailrace.fields";
+const MOST_NAMES_BEHIND: usize = 100;
+
+/// Of a table, or of a snapshot's summary.
+pub type Properties = HashMap<String, String>;
+
+/// How the current snapshot came from the one that the ledger names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Descent {
+    Same,
+    Compacted,
+    /// By a commit of this snapshot, which changed rows.
+    Written(i64),
+    /// The snapshots in between have expired.
+    Untraceable,
+    RolledBack,
+}
+
+fn number<T: FromStr>(metadata: &TableMetadata, key: &str) -> Option<T> {
+    metadata.properties().get(key)?.parse().ok()
+}
+
+fn pair(key: &str, value: impl ToString) -> (String, String) {
+    (key.into(), value.to_string())
+}
+
+pub fn require_known_format(name: &TableName, metadata: &TableMetadata) -> Result<()> {
+    match number::<u32>(metadata, FORMAT) {
+        Some(version) if version > VERSION => {
+            Err(Fault::newer_format(&format!("the table {name}"), version, VERSION))
+        }
+        _ => Ok(()),
+    }
+}
+
+pub fn of_new_table() -> Properties {
+    Properties::from([pair(FORMAT, VERSION)])
+}
+
+pub fn mark(metadata: &TableMetadata) -> Option<Mark> {
+    Some(Mark {
+        lineage: metadata.properties().get(LINEAGE)?.clone(),
+        era: Era(number(metadata, COMMIT)?),
+    })
+}
+
+pub fn rows(metadata: &TableMetadata) -> Option<u64> {
+    number(metadata, ROWS)
+}
+
+/// The ids of the fields that the job writes. Until its first commit, those are all of a table that it
+/// made.
+pub fn own_fields(metadata: &TableMetadata) -> BTreeSet<i32> {
+    let properties = metadata.properties();
+    match properties.get(FIELDS) {
+        Some(ids) => ids.split(',').filter_map(|id| id.parse().ok()).collect(),
+        None if properties.contains_key(FORMAT) => {
+            let fields = metadata.current_schema().as_struct().fields();
+            fields.iter().map(|field| field.id).collect()
+        }
+        None => BTreeSet::new(),
+    }
+}
+
+/// For the summary of a commit's snapshot.
+pub fn summary(label: &Label) -> Properties {
+    let mut summary = Properties::from([
+        pair(LINEAGE, &label.mark.lineage),
+        pair(COMMIT, label.mark.era.0),
+        pair(POSITION, &label.position),
+    ]);
+    if !label.behind.is_empty() {
+        let names = label.behind.iter().take(MOST_NAMES_BEHIND);
+        let names = serde_json::Value::from_iter(names.map(ToString::to_string));
+        summary.extend([pair(BEHIND, names)]);
+    }
+    summary
+}
+
+/// The same for a snapshot that has the rows of the job's last commit.
+pub fn summary_of_last(metadata: &TableMetadata) -> Properties {
+    let mut summary = metadata.properties().clone();
+    summary.retain(|key, value| {
+        [LINEAGE, COMMIT, POSITION, BEHIND].contains(&key.as_str()) && !value.is_empty()
+    });
+    summary
+}
+
+/// The properties to set with a snapshot of the job's own.
+pub fn record(snapshot: &Snapshot, rows: u64, own_fields: &BTreeSet<i32>) -> Properties {
+    let summary = &snapshot.summary().additional_properties;
+    let mut properties = vouch_for(snapshot);
+    for key in [LINEAGE, COMMIT, POSITION, BEHIND] {
+        properties.extend([pair(key, summary.get(key).map_or("", String::as_str))]);
+    }
+    let ids: Vec<_> = own_fields.iter().map(ToString::to_string).collect();
+    properties.extend([pair(FORMAT, VERSION), pair(ROWS, rows), pair(FIELDS, ids.join(","))]);
+    properties
+}
+
+/// The properties which say that the snapshot has the rows of the job's last commit.
+pub fn vouch_for(snapshot: &Snapshot) -> Properties {
+    Properties::from([
+        pair(SNAPSHOT, snapshot.snapshot_id()),
+        pair(SEQUENCE, snapshot.sequence_number()),
+    ])
+}
+
+pub fn descent(metadata: &TableMetadata) -> Descent {
+    let known: Option<i64> = number(metadata, SNAPSHOT);
+    let sequence: i64 = number(metadata, SEQUENCE).unwrap_or_default();
+    if metadata.current_snapshot_id() == known {
+        return Descent::Same;
+    }
+    let mut next = metadata.current_snapshot_id();
+    // Each step is to another snapshot, unless the metadata is damaged.
+    for _ in 0..=metadata.snapshots().len() {
+        let Some(id) = next else { break };
+        if Some(id) == known {
+            return Descent::Compacted;
+        }
+        let Some(snapshot) = metadata.snapshot_by_id(id) else {
+            return Descent::Untraceable;
+        };
+        if snapshot.sequence_number() <= sequence {
+            break;
+        }
+        if snapshot.summary().operation != Operation::Replace {
+            return Descent::Written(id);
+        }
+        next = snapshot.parent_snapshot_id();
+        // Some engines forget the parent when they expire it.
+        if next.is_none() {
+            return Descent::Untraceable;
+        }
+    }
+    Descent::RolledBack
+}

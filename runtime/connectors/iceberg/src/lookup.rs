@@ -1,0 +1,88 @@
+//! Finds rows in a table's own files, by their identities.
+//!
+//! Nothing is remembered between commits, so no other writer can make it wrong. The bounds of an
+//! identity's first field rule out most files and row groups, and of the rest only the identity's
+//! columns are read.
+
+use futures::TryStreamExt;
+use iceberg::{io::FileIO, spec::DataFile};
+use tailrace_core::fault::Result;
+
+use crate::{
+    columns::{
+        cell::is_within_bounds,
+        layout::{Layout, Projection},
+    },
+    files::scan::{Bounds, Group, Scan, bounds_of_file},
+    net::Identity,
+};
+
+/// A search for some identities.
+pub struct Search {
+    /// Sorted.
+    identities: Vec<Identity>,
+    places: std::collections::HashMap<Identity, usize, xxhash_rust::xxh3::Xxh3DefaultBuilder>,
+    projection: Projection,
+    /// The id of the field whose bounds narrow it, if they can.
+    bounded_by: Option<i32>,
+}
+
+/// The rows of one row group that have one of the identities, deleted or not.
+pub struct Hits {
+    pub group: Group,
+    /// Each row's position in the file, with the place of its identity.
+    pub rows: Vec<(u64, usize)>,
+}
+
+impl Search {
+    /// They must be sorted.
+    pub fn new(layout: &Layout, identities: Vec<Identity>) -> Self {
+        let are_bounded = identities.iter().all(|identity| is_within_bounds(identity));
+        let leading = layout.leading_field().filter(|_| are_bounded);
+        Self {
+            places: identities.iter().cloned().zip(0..).collect(),
+            identities,
+            projection: layout.identities(),
+            bounded_by: leading.map(|field| field.id),
+        }
+    }
+
+    pub fn place_of(&self, identity: &[u8]) -> Option<usize> {
+        self.places.get(identity).copied()
+    }
+
+    fn may_be_within(&self, bounds: Bounds) -> bool {
+        let Some((lower, upper)) = bounds else {
+            return !self.identities.is_empty();
+        };
+        let first = self.identities.partition_point(|identity| **identity < *lower);
+        let first = self.identities.get(first);
+        first.is_some_and(|identity| **identity <= *upper || identity.starts_with(&upper))
+    }
+
+    /// `None` if the file's bounds rule it out.
+    pub async fn open(&self, io: &FileIO, file: &DataFile) -> Result<Option<Scan>> {
+        if !self.may_be_within(self.bounded_by.and_then(|id| bounds_of_file(file, id))) {
+            return Ok(None);
+        }
+        Ok(Some(Scan::open(io, file).await?))
+    }
+
+    pub async fn in_group(&self, scan: &Scan, group: Group) -> Result<Hits> {
+        let mut rows = Vec::new();
+        if self.may_be_within(self.bounded_by.and_then(|id| scan.bounds(&group, id))) {
+            let mut batches = scan.read(&group, &self.projection.fields, None).await?;
+            let (mut position, mut packed) = (group.rows.start, Vec::new());
+            while let Some(batch) = batches.try_next().await? {
+                let cells = self.projection.read(&batch)?;
+                for row in 0..batch.num_rows() {
+                    cells.identity(row, &mut packed);
+                    rows.extend(self.place_of(&packed).map(|place| (position, place)));
+                    position += 1;
+                }
+            }
+            tokio::task::yield_now().await;
+        }
+        Ok(Hits { group, rows })
+    }
+}

@@ -1,0 +1,123 @@
+//! A table's schema and partition spec, with the updates that have led to them.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use iceberg::{
+    TableUpdate,
+    spec::{FormatVersion, PartitionSpecRef, SchemaRef, TableMetadata},
+};
+use tailrace_core::{
+    ddl::Mirroring,
+    fault::{Fault, Result},
+    target::Target,
+};
+
+use crate::{
+    catalog::Table,
+    columns::{
+        evolution::{Fields, Leeway},
+        layout::Layout,
+        misfit,
+    },
+    ledger, partitions,
+    rules::TableRule,
+};
+
+/// It changes in memory alone. Every schema that it passes through is among the updates, so that no
+/// field's id is ever used again.
+pub struct Shape {
+    pub metadata: Arc<TableMetadata>,
+    pub updates: Vec<TableUpdate>,
+    /// The ids of the fields that the job writes.
+    pub own: BTreeSet<i32>,
+    pub rule: TableRule,
+}
+
+impl Shape {
+    pub fn new(table: &Table, rule: TableRule) -> Result<Self> {
+        if table.metadata.format_version() == FormatVersion::V1 {
+            let why = "is of format 1, which has no deletes; set its format-version to 2 or 3";
+            return Err(Fault::misfit(&table.name, why));
+        }
+        Ok(Self {
+            metadata: table.metadata.clone(),
+            updates: Vec::new(),
+            own: ledger::own_fields(&table.metadata),
+            rule,
+        })
+    }
+
+    pub fn schema(&self) -> &SchemaRef {
+        self.metadata.current_schema()
+    }
+
+    pub fn spec(&self) -> &PartitionSpecRef {
+        self.metadata.default_partition_spec()
+    }
+
+    pub fn layout(&self, target: &Arc<Target>) -> Result<Layout> {
+        Layout::new(target, self.schema())
+    }
+
+    /// Returns the target's columns that got new fields.
+    pub fn fit(&mut self, target: &Target, leeway: Leeway) -> Result<Vec<usize>> {
+        let mut fields = self.fields();
+        let added = fields.fit(target, leeway)?;
+        self.adopt(fields, target)?;
+        Ok(added)
+    }
+
+    pub fn mirror(&mut self, target: &Target, change: &Mirroring) -> Result<()> {
+        let mut fields = self.fields();
+        fields.mirror(change);
+        fields.fit(target, Leeway::Mirror)?;
+        self.adopt(fields, target)
+    }
+
+    pub fn add_text_column(&mut self, layout: &Layout, column: usize) -> Result<()> {
+        let mut fields = self.fields();
+        let field = layout.field(column);
+        let field = field.ok_or_else(|| Fault::internal("a text column has no column"))?;
+        fields.add_text_column(field.id);
+        self.adopt(fields, &layout.target)
+    }
+
+    fn fields(&self) -> Fields {
+        Fields {
+            list: self.schema().as_struct().fields().to_vec(),
+            identifiers: self.schema().identifier_field_ids().collect(),
+            last_id: self.metadata.last_column_id(),
+            own: self.own.clone(),
+        }
+    }
+
+    fn adopt(&mut self, fields: Fields, target: &Target) -> Result<()> {
+        let own = fields.own.clone();
+        let schema = fields.into_schema(target)?;
+        self.own = own.into_iter().filter(|&id| schema.field_by_id(id).is_some()).collect();
+        let identifiers = |schema: &iceberg::spec::Schema| BTreeSet::from_iter(schema.identifier_field_ids());
+        let is_same = schema.as_struct() == self.schema().as_struct()
+            && identifiers(&schema) == identifiers(self.schema());
+        let spec = partitions::next(&self.rule.partition_by, &schema, self.spec());
+        let spec = spec.map_err(|why| misfit(target, format!("cannot be partitioned: {why}")))?;
+        if is_same && spec.is_none() {
+            return Ok(());
+        }
+        let change = || {
+            let mut builder = TableMetadata::clone(&self.metadata).into_builder(None);
+            if !is_same {
+                builder = builder.add_current_schema(schema)?;
+            }
+            if let Some(spec) = spec {
+                builder = builder.add_default_partition_spec(spec)?;
+            }
+            builder.build()
+        };
+        let changed = change().map_err(|error| {
+            misfit(target, format!("cannot take its columns: {}", error.message()))
+        })?;
+        self.metadata = Arc::new(changed.metadata);
+        self.updates.extend(changed.changes);
+        Ok(())
+    }
+}

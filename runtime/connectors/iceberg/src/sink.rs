@@ -1,0 +1,231 @@
+//! The engine's view of the warehouse.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use async_trait::async_trait;
+use futures::{FutureExt, StreamExt, stream};
+use tailrace_core::{
+    counter::Era,
+    ddl::{Aside, Ddl, DdlAction, DdlOutcome, Reshape},
+    fault::{Fault, Reason, Remedy, Result},
+    finding::Finding,
+    lake::{Draft, Lake, Loader},
+    row::Row,
+    secrets::Secrets,
+    sink::{Branch, Committer, FencingToken, Form, Ledger, NoLedger, Owns, Sink, SinkInfo, Writer},
+    snapshot::SnapshotReader,
+    table::TableName,
+    target::Target,
+};
+use tailrace_crds::spec::{Delivery, ExistingRows, Policy};
+
+use crate::{
+    catalog::{NewTable, Table},
+    columns::{
+        evolution::{self, Fields, Leeway, find_field},
+        layout,
+    },
+    draft::TableDraft,
+    files::{manifests::REQUESTS_AT_ONCE, names},
+    ledger,
+    loader::ChunkLoader,
+    partitions,
+    reader::Reader,
+    upkeep::Upkeep,
+    version::Version,
+    warehouse::Warehouse,
+};
+
+/// The [`Sink`] and the [`Lake`] of one job.
+pub struct IcebergSink {
+    warehouse: Arc<Warehouse>,
+    upkeep: Upkeep,
+}
+
+impl IcebergSink {
+    pub fn new(settings: &tailrace_crds::iceberg::IcebergSink, secrets: &Secrets) -> Self {
+        let warehouse = Arc::new(Warehouse::new(settings, secrets));
+        let upkeep = Upkeep::new(warehouse.clone());
+        Self { warehouse, upkeep }
+    }
+
+    fn new_table(&self, target: &Target) -> Result<NewTable> {
+        let rule = self.warehouse.rules()?.of(&target.name);
+        let mut fields = Fields {
+            list: Vec::new(),
+            identifiers: Vec::new(),
+            last_id: 0,
+            own: BTreeSet::new(),
+        };
+        fields.fit(target, Leeway::Rebuild)?;
+        let schema = fields.into_schema(target)?;
+        let spec = partitions::asked(&rule.partition_by, &schema).map_err(|why| {
+            let name = &target.name;
+            let message = format!("spec.sink.iceberg.tables: cannot partition {name}: {why}");
+            Fault::edit(Reason::InvalidSpec, message)
+        })?;
+        let mut properties = ledger::of_new_table();
+        // Or else each commit would leave one more metadata file for ever.
+        properties.insert("write.metadata.delete-after-commit.enabled".into(), "true".into());
+        properties.extend(rule.properties);
+        Ok(NewTable {
+            schema,
+            spec,
+            properties,
+            format: self.warehouse.format,
+        })
+    }
+
+    async fn has_rows(&self, table: Table) -> Result<bool> {
+        let mut version = Version::open(&self.warehouse, table).await?;
+        // Deletes that the job cannot read leave it unsure, which counts as rows.
+        match version.files.settle(&version.io).await {
+            Err(fault) if fault.reason != Reason::TargetMisfit => Err(fault),
+            _ => Ok(version.files.rows() > 0),
+        }
+    }
+
+    fn require_fit(&self, table: &Table, target: &Arc<Target>, leeway: Leeway) -> Result<()> {
+        let mut shape = self.warehouse.shape(table)?;
+        shape.fit(target, leeway)?;
+        shape.layout(target).map(drop)
+    }
+
+    async fn review_one(&self, target: &Target, policy: Policy, is_own: bool) -> Result<()> {
+        self.warehouse.catalog.vet(&target.name)?;
+        let Some(table) = self.warehouse.load(&target.name).await? else {
+            return self.new_table(target).map(drop);
+        };
+        let [data, _] = names::folders(&table.metadata);
+        table.storage.probe(&data).await?;
+        // A job has written it, and a snapshot that replaces its rows may change any type.
+        if is_own || ledger::mark(&table.metadata).is_some() {
+            return Ok(());
+        }
+        let leeway = if policy == Policy::Ignore { Leeway::None } else { Leeway::Retype };
+        self.require_fit(&table, &Arc::new(target.clone()), leeway)
+    }
+
+    /// Makes the table if it is missing, and otherwise fails unless the snapshot could take effect.
+    async fn provide(&self, target: &Arc<Target>, rows: ExistingRows, reshape: &Reshape) -> Result<()> {
+        let catalog = &self.warehouse.catalog;
+        catalog.vet(&target.name)?;
+        let table = match self.warehouse.load(&target.name).await? {
+            Some(table) => table,
+            None => catalog.create(&target.name, self.new_table(target)?).await?,
+        };
+        if rows == ExistingRows::Fail && self.has_rows(table.clone()).await? {
+            return Err(Fault::occupied(&target.name));
+        }
+        self.require_fit(&table, target, Leeway::of(reshape, rows == ExistingRows::Replace))
+    }
+}
+
+#[async_trait]
+impl Sink for IcebergSink {
+    async fn inspect(&self, _: &str, _: Delivery) -> Result<SinkInfo> {
+        self.warehouse.rules()?;
+        Ok(SinkInfo {
+            dialect: "iceberg",
+            findings: self.warehouse.catalog.inspect().await?,
+            form: Form::Lake {
+                follows: evolution::follows,
+            },
+            ..SinkInfo::default()
+        })
+    }
+
+    async fn review(&self, targets: &[Target], policy: Policy, owns: Owns<'_>) -> Result<Vec<Finding>> {
+        let mut reviews = Vec::new();
+        for target in targets {
+            reviews.push(self.review_one(target, policy, owns(&target.name)).boxed());
+        }
+        let mut outcomes = stream::iter(reviews).buffered(REQUESTS_AT_ONCE);
+        let mut faults = Vec::new();
+        while let Some(outcome) = outcomes.next().await {
+            match outcome {
+                Ok(()) => {}
+                Err(fault) if fault.remedy == Remedy::Retry => return Err(fault),
+                Err(fault) => faults.push(fault),
+            }
+        }
+        Ok(Finding::each("the targets can take their tables' rows", faults))
+    }
+
+    async fn comparable(&self, target: &Target) -> Result<Vec<usize>> {
+        let table = self.warehouse.require(target).await?;
+        let fields = table.metadata.current_schema().as_struct().fields();
+        let columns = &target.def.columns;
+        let is_there = |at: &usize| find_field(fields, &target.def, &columns[*at].name).is_some();
+        Ok((0..columns.len()).filter(is_there).collect())
+    }
+
+    fn as_stored(&self, target: &Target, row: Row) -> Row {
+        layout::as_stored(target, &row)
+    }
+
+    async fn reader(&self) -> Result<Box<dyn SnapshotReader>> {
+        Ok(Box::new(Reader(self.warehouse.clone())))
+    }
+
+    async fn occupied(&self, tables: &[TableName]) -> Result<Vec<TableName>> {
+        let mut occupied = Vec::new();
+        for name in tables {
+            if self.warehouse.catalog.vet(name).is_ok()
+                && let Some(table) = self.warehouse.load(name).await?
+                && self.has_rows(table).await?
+            {
+                occupied.push(name.clone());
+            }
+        }
+        Ok(occupied)
+    }
+
+    /// Each commit carries its own condition.
+    async fn fence(&self, _: &FencingToken, _: &[Branch]) -> Result<(Box<dyn Committer>, Ledger)> {
+        Ok((Box::new(NoLedger), Ledger::default()))
+    }
+
+    async fn writer(&self, _: &FencingToken) -> Result<Box<dyn Writer>> {
+        Err(Fault::internal("a lake was asked for a writer"))
+    }
+
+    async fn apply_ddl(&self, _: &FencingToken, ddl: &Ddl) -> Result<DdlOutcome> {
+        if let DdlAction::Prepare { target, rows, reshape, .. }
+        | DdlAction::SetAside(Aside { target, rows, reshape, .. }) = &ddl.action
+        {
+            self.provide(target, *rows, reshape).await?;
+        }
+        Ok(DdlOutcome::Applied(Vec::new()))
+    }
+
+    fn lake(self: Arc<Self>) -> Option<Arc<dyn Lake>> {
+        Some(self)
+    }
+}
+
+#[async_trait]
+impl Lake for IcebergSink {
+    async fn loader(&self, target: &Arc<Target>, era: Era) -> Result<Box<dyn Loader>> {
+        Ok(Box::new(ChunkLoader::open(&self.warehouse, target, era).await?))
+    }
+
+    async fn draft(&self, name: &TableName) -> Result<Option<Box<dyn Draft>>> {
+        let Some(table) = self.warehouse.load(name).await? else {
+            return Ok(None);
+        };
+        Ok(Some(Box::new(TableDraft::new(self.warehouse.clone(), table))))
+    }
+
+    async fn compact(&self, name: &TableName) -> Result<u64> {
+        self.upkeep.compact_after_commit(name).await
+    }
+
+    async fn tend(&self, name: &TableName, idle_since: Option<Era>) -> Result<()> {
+        self.upkeep.tend(name, idle_since).await
+    }
+
+    async fn abandon(&self, name: &TableName, era: Era) -> Result<()> {
+        self.upkeep.abandon(name, era).await
+    }
+}
