@@ -28,7 +28,8 @@ pub struct Checkpoint {
             .message("spec.checkpoint.id is immutable: the job resumes from it"),
     )]
     pub id: Option<String>,
-    /// How often a checkpoint is stored, as a Go duration such as 1m30s.
+    /// How often a checkpoint is stored, as a Go duration such as 1m30s. For an Iceberg sink, its
+    /// commitInterval counts instead.
     #[serde(default = "default_interval")]
     #[schemars(length(max = 32))]
     #[x_kube(validation = Rule::new(DURATION_RULE).message(DURATION_MESSAGE))]
@@ -66,9 +67,9 @@ pub struct Retention {
     pub verify_results: Option<GoDuration>,
 }
 
-const RETENTION_RULE: &str = "self.matches('^([0-9]*[.]?[0-9]+(ns|us|µs|ms|s|m|h))+$') && \
-                              duration(self) >= duration('1s') && \
-                              duration(self) <= duration('87600h')";
+pub const RETENTION_RULE: &str = "self.matches('^([0-9]*[.]?[0-9]+(ns|us|µs|ms|s|m|h))+$') && \
+                                  duration(self) >= duration('1s') && \
+                                  duration(self) <= duration('87600h')";
 pub const RETENTION_MESSAGE: &str =
     "must be a duration from 1s to 87600h, such as 720h for 30 days; leave it out for the default";
 
@@ -88,7 +89,7 @@ impl Checkpoint {
     }
 }
 
-/// How to reach and authenticate to the bucket that holds the checkpoints.
+/// How to reach and authenticate to a bucket.
 #[derive(Serialize, Deserialize, KubeSchema, Clone, Debug, PartialEq)]
 #[serde(rename_all = "camelCase")]
 #[x_kube(
@@ -110,7 +111,7 @@ pub struct S3 {
     pub workload_identity: Option<WorkloadIdentity>,
 }
 
-/// A static access key for the checkpoint bucket.
+/// A static access key for a bucket.
 #[derive(Serialize, Deserialize, JsonSchema, Clone, Debug, PartialEq)]
 #[serde(rename_all = "camelCase")]
 pub struct S3Credentials {
@@ -120,6 +121,6 @@ pub struct S3Credentials {
     pub secret_access_key: SecretValue,
 }
 
-/// Authenticates to the checkpoint bucket with the identity of the pod or the machine.
+/// Authenticates to a bucket with the identity of the pod or the machine.
 #[derive(Serialize, Deserialize, JsonSchema, Clone, Debug, PartialEq)]
 pub struct WorkloadIdentity {}

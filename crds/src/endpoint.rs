@@ -1,6 +1,9 @@
 //! The servers and the secrets that a spec names, whatever their kinds.
 
-use crate::spec::{CdcJobSpec, SecretValue, Tls};
+use crate::{
+    iceberg::IcebergSink,
+    spec::{CdcJobSpec, S3, SecretValue, Tls},
+};
 
 /// What every kind of server has.
 pub(crate) struct Endpoint<'a> {
@@ -17,6 +20,34 @@ fn add_tls_values<'a>(values: &mut Vec<(String, &'a SecretValue)>, path: &str, t
         if let Some(value) = value {
             values.push((format!("{path}.tls.{name}"), value));
         }
+    }
+}
+
+/// Adds the secret values under `<path>.s3`.
+fn add_s3_values<'a>(values: &mut Vec<(String, &'a SecretValue)>, path: &str, s3: &'a S3) {
+    if let Some(keys) = &s3.credentials {
+        let path = format!("{path}.s3.credentials");
+        values.push((format!("{path}.accessKeyId"), &keys.access_key_id));
+        values.push((format!("{path}.secretAccessKey"), &keys.secret_access_key));
+    }
+}
+
+fn add_iceberg_values<'a>(values: &mut Vec<(String, &'a SecretValue)>, sink: &'a IcebergSink) {
+    if let Some(s3) = &sink.s3 {
+        add_s3_values(values, "spec.sink.iceberg", s3);
+    }
+    let Some(catalog) = &sink.catalog else {
+        return;
+    };
+    let path = "spec.sink.iceberg.catalog";
+    if let Some(token) = &catalog.token {
+        values.push((format!("{path}.token"), token));
+    }
+    if let Some(oauth) = &catalog.oauth {
+        values.push((format!("{path}.oauth.clientSecret"), &oauth.client_secret));
+    }
+    if let Some(tls) = &catalog.tls {
+        add_tls_values(values, path, tls);
     }
 }
 
@@ -55,6 +86,9 @@ impl CdcJobSpec {
             }
             add_tls_values(&mut values, "spec.sink.kafka", &kafka.tls);
         }
+        if let Some(iceberg) = &self.sink.iceberg {
+            add_iceberg_values(&mut values, iceberg);
+        }
         for (index, transform) in self.transforms.iter().enumerate() {
             if let Some(key) = &transform.hmac_key {
                 values.push((format!("spec.transforms[{index}].hmacKey"), key));
@@ -62,11 +96,8 @@ impl CdcJobSpec {
         }
         if let Some(checkpoint) = &self.checkpoint
             && let Some(s3) = &checkpoint.s3
-            && let Some(keys) = &s3.credentials
         {
-            let path = "spec.checkpoint.s3.credentials";
-            values.push((format!("{path}.accessKeyId"), &keys.access_key_id));
-            values.push((format!("{path}.secretAccessKey"), &keys.secret_access_key));
+            add_s3_values(&mut values, "spec.checkpoint", s3);
         }
         values
     }

@@ -9,12 +9,13 @@ use serde_json::{Map, Value, json};
 use crate::CdcJob;
 
 /// Those that mean the same in OpenAPI and in JSON Schema.
-const COMMON_KEYWORDS: [&str; 12] = [
+const COMMON_KEYWORDS: [&str; 13] = [
     "default",
     "description",
     "enum",
     "maxItems",
     "maxLength",
+    "maxProperties",
     "maximum",
     "minItems",
     "minLength",
@@ -80,6 +81,11 @@ fn convert(open_api: &Value) -> Value {
         }
     }
     match open_api["type"].as_str() {
+        Some("object") if open_api["additionalProperties"].is_object() => {
+            let mut entry = convert(&open_api["additionalProperties"]);
+            allow_null(&mut entry);
+            schema["additionalProperties"] = entry;
+        }
         Some("object") if open_api["x-kubernetes-preserve-unknown-fields"] != true => {
             schema["properties"] = Value::Object(fields(open_api));
             schema["additionalProperties"] = json!(false);

@@ -202,6 +202,18 @@ fn conform_fields(
     if schema["x-kubernetes-preserve-unknown-fields"] == true {
         return Ok(());
     }
+    let entry_schema = &schema["additionalProperties"];
+    if entry_schema.is_object() {
+        fields.retain(|_, entry| !entry.is_null());
+        for (name, entry) in fields {
+            conform(
+                &format!("{path}.{}", message::key(name)),
+                entry,
+                entry_schema,
+            )?;
+        }
+        return Ok(());
+    }
     let properties = &schema["properties"];
     // An unknown field is a mistake even if it is null.
     fields.retain(|name, field| !field.is_null() || properties.get(name).is_none());

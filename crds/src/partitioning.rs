@@ -30,6 +30,12 @@ impl FromStr for PartitionField {
     fn from_str(text: &str) -> Result<Self, String> {
         let text = text.trim();
         let call = text.strip_suffix(')').and_then(|call| call.split_once('('));
+        if call.is_none() && text.contains(['(', ')']) {
+            // In a YAML list in brackets, bucket(16, id) is two items.
+            return Err(format!(
+                "has unmatched parentheses; put it in quotes, and {FORMS}"
+            ));
+        }
         let (function, argument) = call.unwrap_or(("identity", text));
         let (transform, column) = match function.trim().to_ascii_lowercase().as_str() {
             "identity" => (PartitionTransform::Identity, argument),
@@ -60,5 +66,47 @@ fn sized(
     match size.trim().parse::<i32>() {
         Ok(size @ 1..) => Ok((transform(size.unsigned_abs()), column)),
         _ => Err(format!("needs a number above 0 before its column; {FORMS}")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{PartitionTransform::*, *};
+
+    #[test]
+    fn each_form_names_its_column_and_transform() {
+        for (text, column, transform) in [
+            ("Region", "Region", Identity),
+            ("order date", "order date", Identity),
+            ("identity(size (cm))", "size (cm)", Identity),
+            ("year(at)", "at", Year),
+            ("months(at)", "at", Month),
+            (" DAY ( at ) ", "at", Day),
+            ("hour(at)", "at", Hour),
+            ("bucket(16, id)", "id", Bucket(16)),
+            ("truncate(10,name)", "name", Truncate(10)),
+        ] {
+            let column = column.to_owned();
+            assert_eq!(text.parse(), Ok(PartitionField { column, transform }));
+        }
+    }
+
+    #[test]
+    fn mistakes_say_what_is_wrong() {
+        for (text, expected) in [
+            ("", "names no column"),
+            ("day()", "names no column"),
+            ("bucket(4, )", "names no column"),
+            ("week(at)", "is not a partition transform"),
+            ("bucket(16", "put it in quotes"),
+            ("id)", "put it in quotes"),
+            ("bucket(id)", "needs a number"),
+            ("bucket(id, 16)", "needs a number"),
+            ("bucket(0, id)", "needs a number"),
+            ("truncate(2147483648, id)", "needs a number"),
+        ] {
+            let error = text.parse::<PartitionField>().unwrap_err();
+            assert!(error.contains(expected), "{text}: {error}");
+        }
     }
 }

@@ -18,20 +18,25 @@ use crate::{
 #[x_kube(
     validation = Rule::new(
         "[has(self.mysql), has(self.postgres), has(self.kafka), has(self.clickhouse), \
-         has(self.elasticsearch), has(self.redis), has(self.hbase), \
+         has(self.elasticsearch), has(self.redis), has(self.hbase), has(self.iceberg), \
          has(self.stdout)].exists_one(given, given)"
     )
     .message(
         "needs a server: exactly one of `mysql`, `postgres`, `kafka`, `clickhouse`, \
-         `elasticsearch`, `redis` and `hbase`"
+         `elasticsearch`, `redis`, `hbase` and `iceberg`"
     ),
     validation = Rule::new("!has(self.stdout)")
         .message("stdout would put rows in the pods' logs; it works with `tailrace run` only"),
     validation = Rule::new(
         "!has(self.delivery) || self.delivery == 'AtLeastOnce' || has(self.mysql) || \
-         has(self.postgres) || (has(self.kafka) && self.delivery == 'ExactlyOnce')"
+         has(self.postgres) || has(self.iceberg) || \
+         (has(self.kafka) && self.delivery == 'ExactlyOnce')"
     )
     .message("this sink cannot give that delivery; leave it out"),
+    validation = Rule::new(
+        "!has(self.iceberg) || !has(self.delivery) || self.delivery != 'AtLeastOnce'"
+    )
+    .message("Iceberg is always written exactly once; leave delivery out"),
 )]
 pub struct Sink {
     /// A MySQL server.
@@ -64,14 +69,15 @@ pub struct Sink {
     pub stdout: Option<StdoutSink>,
     /// ExactlyOnce commits rows together with a ledger entry, and is the default for MySQL,
     /// PostgreSQL and Kafka. TwoPhase commits through prepared transactions at each checkpoint, in
-    /// MySQL and PostgreSQL. AtLeastOnce keeps no ledger, and is all that the other sinks have.
+    /// MySQL and PostgreSQL. Iceberg is always written exactly once. AtLeastOnce keeps no ledger,
+    /// and is all that the other sinks have.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub delivery: Option<Delivery>,
     /// What to do when a target has rows before its first snapshot: Fail, Keep them, or Replace
     /// them.
     #[serde(default)]
     pub existing_rows: ExistingRows,
-    /// The schema in the sink that holds Tailrace's own records.
+    /// The schema in the sink that holds Tailrace's own records. An Iceberg sink has none.
     #[serde(default = "default_state_schema")]
     pub state_schema: String,
     /// MySQL's binlog does not show what a cascading foreign key changes. Where the sink cannot
@@ -87,7 +93,7 @@ fn default_state_schema() -> String {
 }
 
 impl Sink {
-    /// The delivery that the spec asks for, or else this sink's default.
+    /// The protocol that the job follows: the one that the spec asks for, or else this sink's own.
     pub fn delivery(&self) -> Delivery {
         match self.delivery {
             // A table's commit follows the checkpoint that lists it.

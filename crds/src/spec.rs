@@ -261,6 +261,17 @@ pub struct Restart {
     pub delay: Option<GoDuration>,
 }
 
+impl CdcJobSpec {
+    /// How often a checkpoint is stored, if the spec says. Each commit to Iceberg is a checkpoint.
+    pub fn checkpoint_interval(&self) -> Option<&GoDuration> {
+        match (&self.sink.iceberg, &self.checkpoint) {
+            (Some(iceberg), _) => Some(&iceberg.commit_interval),
+            (None, Some(checkpoint)) => Some(&checkpoint.interval),
+            (None, None) => None,
+        }
+    }
+}
+
 impl CdcJob {
     /// The name under which the job's checkpoints and its ledger are kept.
     pub fn checkpoint_id(&self) -> String {

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use super::field::{check_duration, is_key_character, is_path, require};
 use crate::{
-    checkpoint::{Checkpoint, RETENTION_MESSAGE, Retention},
+    checkpoint::{Checkpoint, RETENTION_MESSAGE, Retention, S3},
+    duration::GoDuration,
     invalid::Invalid,
     spec::CdcJob,
 };
@@ -44,21 +45,24 @@ fn check_settings(checkpoint: &Checkpoint, in_cluster: bool) -> Result<(), Inval
             "has no meaning with a file:// url; remove it",
         );
     }
-    let bucket = checkpoint
-        .url
-        .strip_prefix("s3://")
-        .and_then(|rest| rest.split('/').next())
-        .unwrap_or_default();
-    let named = !bucket.is_empty() && bucket.chars().all(is_key_character);
     require(
-        named,
+        bucket_of(&checkpoint.url).is_some(),
         "spec.checkpoint.url",
         "must be s3://bucket/prefix or file:///absolute/folder",
     )?;
-    let s3 = checkpoint.s3.as_ref();
+    check_s3("spec.checkpoint.s3", checkpoint.s3.as_ref())
+}
+
+/// The bucket of `s3://bucket/prefix`, if the URL has that form.
+pub fn bucket_of(url: &str) -> Option<&str> {
+    let bucket = url.strip_prefix("s3://")?.split('/').next();
+    bucket.filter(|name| !name.is_empty() && name.chars().all(is_key_character))
+}
+
+pub fn check_s3(field: &str, s3: Option<&S3>) -> Result<(), Invalid> {
     require(
         s3.is_some_and(|s3| s3.credentials.is_some() != s3.workload_identity.is_some()),
-        "spec.checkpoint.s3",
+        field,
         "needs exactly one of credentials and `workloadIdentity: {}`",
     )?;
     let web = |url: &str| {
@@ -66,13 +70,17 @@ fn check_settings(checkpoint: &Checkpoint, in_cluster: bool) -> Result<(), Inval
     };
     require(
         s3.and_then(|s3| s3.endpoint.as_deref()).is_none_or(web),
-        "spec.checkpoint.s3.endpoint",
+        format!("{field}.endpoint"),
         "must be an http:// or https:// URL with no credentials in it",
     )
 }
 
-fn check_retention(retention: &Retention) -> Result<(), Invalid> {
+pub fn is_retention(period: &GoDuration) -> bool {
     let range = Duration::from_secs(1)..=Duration::from_secs(87_600 * 3600);
+    period.get().is_some_and(|period| range.contains(&period))
+}
+
+fn check_retention(retention: &Retention) -> Result<(), Invalid> {
     for (name, period) in [
         ("savepoints", &retention.savepoints),
         ("skippedRows", &retention.skipped_rows),
@@ -80,7 +88,7 @@ fn check_retention(retention: &Retention) -> Result<(), Invalid> {
     ] {
         if let Some(period) = period {
             require(
-                period.get().is_some_and(|period| range.contains(&period)),
+                is_retention(period),
                 format!("spec.checkpoint.retention.{name}"),
                 RETENTION_MESSAGE,
             )?;

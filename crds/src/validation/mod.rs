@@ -2,6 +2,7 @@
 
 mod checkpoint;
 mod field;
+mod iceberg;
 mod operation;
 mod server;
 mod sink;
@@ -60,6 +61,7 @@ impl CdcJob {
         }
         sink::check_state_schema(&spec.sink)?;
         checkpoint::check(self, in_cluster)?;
+        iceberg::check(self, in_cluster)?;
         require(
             (1..=128).contains(&spec.workers),
             "spec.workers",

@@ -23,7 +23,7 @@ pub fn check_server(field: &str, host: &str, port: u16, tls: &Tls) -> Result<(),
     check_tls(&format!("{field}.tls"), tls)
 }
 
-fn check_tls(field: &str, tls: &Tls) -> Result<(), Invalid> {
+pub fn check_tls(field: &str, tls: &Tls) -> Result<(), Invalid> {
     require(
         tls.cert.is_some() == tls.key.is_some(),
         field,

@@ -22,13 +22,14 @@ pub fn check(spec: &CdcJobSpec, in_cluster: bool) -> Result<(), Invalid> {
         sink.elasticsearch.is_some(),
         sink.redis.is_some(),
         sink.hbase.is_some(),
+        sink.iceberg.is_some(),
         sink.stdout.is_some(),
     ];
     let kinds = "needs a server: exactly one of `mysql`, `postgres`, `kafka`, `clickhouse`, \
-                 `elasticsearch`, `redis`, `hbase` and `stdout: {}`";
+                 `elasticsearch`, `redis`, `hbase`, `iceberg` and `stdout: {}`";
     require(exactly_one(&given), "spec.sink", kinds)?;
     let possible = match sink.delivery() {
-        Delivery::TwoPhase => sink.is_relational(),
+        Delivery::TwoPhase => sink.is_relational() || sink.iceberg.is_some(),
         Delivery::ExactlyOnce => sink.is_relational() || sink.kafka.is_some(),
         Delivery::AtLeastOnce => true,
     };

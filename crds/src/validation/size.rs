@@ -119,6 +119,12 @@ fn check_patterns(spec: &CdcJobSpec, budget: &mut Budget) -> Result<(), Invalid>
         let field = format!("spec.transforms[{index}].match");
         check_list(&field, &transform.patterns, budget)?;
     }
+    if let Some(iceberg) = &spec.sink.iceberg {
+        for (index, rule) in iceberg.tables.iter().enumerate() {
+            let field = format!("spec.sink.iceberg.tables[{index}].match");
+            check_list(&field, &rule.matches, budget)?;
+        }
+    }
     for (index, operation) in spec.operations.iter().enumerate() {
         for (name, tables) in [
             ("recopy", &operation.recopy),
