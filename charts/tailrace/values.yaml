@@ -53,7 +53,7 @@ metrics:
     enabled: false
     # What your Prometheus's ruleSelector asks for.
     labels: {}
-    # The lag above which TailraceJobLagging fires.
+    # The lag above which TailraceJobLagging fires. An Iceberg sink's commitInterval is added to it.
     lagSeconds: 300
     # The WAL kept for a job's replication slot above which TailraceLogRetained fires: 10 GiB.
     retainedLogBytes: 10737418240

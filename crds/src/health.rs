@@ -1,13 +1,17 @@
 //! The one word that tells a healthy job from a sick one.
 
+use std::time::Duration;
+
 use crate::status::{CdcJobStatus, Delay, Health, Phase};
 
 /// The default of the chart's `metrics.rules.lagSeconds`.
 pub const LAGGING_ABOVE_SECONDS: i64 = 300;
 
 /// The worst that the rest of the status shows. One that was read from a checkpoint has no
-/// conditions.
-pub fn judge(status: &CdcJobStatus) -> Health {
+/// conditions. Lag counts from the end of the sink's `commit_interval`, if it has one.
+pub fn judge(status: &CdcJobStatus, commit_interval: Option<Duration>) -> Health {
+    let intended_seconds = commit_interval.unwrap_or_default().as_secs();
+    let most_lag = LAGGING_ABOVE_SECONDS.saturating_add_unsigned(intended_seconds);
     let holds = |kind: &str| {
         let mut conditions = status.conditions.iter();
         conditions.any(|condition| condition.type_ == kind && condition.status == "True")
@@ -20,7 +24,7 @@ pub fn judge(status: &CdcJobStatus) -> Health {
         Health::Unequal
     } else if holds("Reconciling") || matches!(status.phase, Phase::Pending | Phase::Recovering) {
         Health::NotReady
-    } else if lag_without_first_snapshots(status) > Some(LAGGING_ABOVE_SECONDS) {
+    } else if lag_without_first_snapshots(status) > Some(most_lag) {
         Health::Lagging
     } else if !status.stale_tables.is_empty() {
         Health::StaleRows
@@ -57,7 +61,7 @@ mod tests {
         if status["phase"].is_null() {
             status["phase"] = "Streaming".into();
         }
-        judge(&serde_json::from_value(status).unwrap())
+        judge(&serde_json::from_value(status).unwrap(), None)
     }
 
     fn only(kind: &str) -> Value {
@@ -88,6 +92,15 @@ mod tests {
             (json!({"phase": "Suspended"}), Health::Suspended),
         ] {
             assert_eq!(health(status.clone()), expected, "{status}");
+        }
+    }
+
+    #[test]
+    fn waiting_for_the_next_commit_is_healthy() {
+        for (lag, expected) in [(3900, Health::Healthy), (3901, Health::Lagging)] {
+            let status = json!({"phase": "Streaming", "lagSeconds": lag});
+            let status = serde_json::from_value(status).unwrap();
+            assert_eq!(judge(&status, Some(Duration::from_secs(3600))), expected);
         }
     }
 

@@ -1,5 +1,7 @@
 //! The fields of `spec.sink`. The doc comments here are the text of `kubectl explain`.
 
+use std::time::Duration;
+
 use kube::KubeSchema;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -102,6 +104,12 @@ impl Sink {
             None if self.is_relational() || self.kafka.is_some() => Delivery::ExactlyOnce,
             None => Delivery::AtLeastOnce,
         }
+    }
+
+    /// How long a change may wait for its commit with nothing wrong, in a sink that commits on a
+    /// schedule.
+    pub fn commit_interval(&self) -> Option<Duration> {
+        self.iceberg.as_ref()?.commit_interval.get()
     }
 
     pub fn is_relational(&self) -> bool {

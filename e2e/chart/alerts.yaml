@@ -23,6 +23,27 @@ tests:
         eval_time: 30m
         exp_samples: []
 
+  - name: a job that commits every half hour alerts only once a commit is late
+    interval: 1m
+    input_series:
+      - {series: 'tailrace_operator_leader{namespace="tailrace-system"}', values: 1x60}
+      - {series: 'tailrace_commit_interval_seconds{job_namespace="shop", job_name="lake"}', values: 1800x60}
+      - {series: 'tailrace_lag_seconds{job_namespace="shop", job_name="lake"}', values: 0+60x60}
+      - {series: 'tailrace_last_checkpoint_timestamp_seconds{job_namespace="shop", job_name="lake"}', values: 0x60}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 37m
+        exp_samples: []
+      - expr: *firing
+        eval_time: 50m
+        exp_samples:
+          - {labels: '{alertname="TailraceJobLagging", job_name="lake"}', value: 1}
+      - expr: *firing
+        eval_time: 51m
+        exp_samples:
+          - {labels: '{alertname="TailraceJobLagging", job_name="lake"}', value: 1}
+          - {labels: '{alertname="TailraceCheckpointOverdue", job_name="lake"}', value: 1}
+
   - name: lag alerts once, across a change of coordinator
     interval: 1m
     input_series:

@@ -320,7 +320,7 @@ pub fn compute(job: &CdcJob, seen: &Observation, last: &CdcJobStatus, now: Time)
             ..condition("StaleRows", true)
         });
     }
-    status.health = Some(health::judge(&status));
+    status.health = Some(health::judge(&status, job.spec.sink.commit_interval()));
     status
 }
 

@@ -20,11 +20,14 @@ spec:
         - alert: TailraceJobLagging
           expr: |
             {{ $perJob }} (
-              tailrace_lag_seconds{ {{- $watched -}} }
-                unless on (job_namespace, job_name) tailrace_table_lag_seconds{reason="FirstSnapshot"}
-              or tailrace_log_lag_seconds{ {{- $watched -}} }
-              or tailrace_table_lag_seconds{ {{- $watched -}} , reason!="FirstSnapshot"}
-            ) > {{ $limit }}
+              (
+                tailrace_lag_seconds{ {{- $watched -}} }
+                  unless on (job_namespace, job_name) tailrace_table_lag_seconds{reason="FirstSnapshot"}
+                or tailrace_log_lag_seconds{ {{- $watched -}} }
+                or tailrace_table_lag_seconds{ {{- $watched -}} , reason!="FirstSnapshot"}
+              ) > on (job_namespace, job_name) group_left ()
+              ({{ $perJob }} (tailrace_commit_interval_seconds) or 0 * {{ $perJob }} (tailrace_lag_seconds)) + {{ $limit }}
+            )
           for: 5m
           labels: {severity: warning}
           annotations:
@@ -72,6 +75,7 @@ spec:
         - alert: TailraceCheckpointOverdue
           expr: |
             time() - {{ $perJob }} (tailrace_last_checkpoint_timestamp_seconds{ {{- $watched -}} }) > 900
+            unless time() - {{ $perJob }} (tailrace_last_checkpoint_timestamp_seconds) <= {{ $perJob }} (tailrace_commit_interval_seconds) + 900
             unless {{ $perJob }} (tailrace_job_phase{phase=~"Suspended|Completed"}) == 1
           for: 5m
           labels: {severity: warning}

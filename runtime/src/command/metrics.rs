@@ -36,6 +36,13 @@ pub fn render(job: &CdcJob, counters: &Counters, report: Option<&JobReport>) -> 
         register_lag(&mut registry, report);
         register_job(&mut registry, report);
         register_tables(&mut registry, report);
+        if let Some(interval) = job.spec.sink.commit_interval() {
+            registry.register(
+                "commit_interval_seconds",
+                "How often an Iceberg sink commits, and so how much lag is intended",
+                ConstGauge::new(interval.as_secs_f64()),
+            );
+        }
     }
     let mut page = String::new();
     let _ = text::encode(&mut page, &registry);

@@ -103,7 +103,8 @@ async fn at_last_checkpoint(job: &Job) -> Result<Found> {
         ..CdcJobStatus::default()
     };
     status.absorb(&report);
-    status.health = Some(tailrace_crds::health::judge(&status));
+    let commit_interval = job.spec.sink.commit_interval();
+    status.health = Some(tailrace_crds::health::judge(&status, commit_interval));
     if !running && let Some(progress) = &mut status.progress {
         progress.workers.clear();
         progress.changes_per_second = 0;
