@@ -19,6 +19,7 @@ pub fn add(suite: &mut Suite) {
         a_seatunnel_job_with_xa_writes_to_its_own_server,
         a_flink_sql_script_goes_from_mysql_to_postgres,
         a_flink_cdc_pipeline_routes_and_transforms,
+        a_flink_cdc_pipeline_partitions_iceberg_tables,
         a_ticdc_fragment_selects_and_routes,
     );
 }
@@ -202,6 +203,57 @@ fn a_flink_cdc_pipeline_routes_and_transforms(lab: &Lab) -> Result<()> {
     )?;
     job.until_sink_has("SELECT * FROM ods.shop_items", "4,items")?;
     ensure!(sink.tables("ods")?.len() == 3);
+    Ok(())
+}
+
+fn a_flink_cdc_pipeline_partitions_iceberg_tables(lab: &Lab) -> Result<()> {
+    let (source, schema) = (lab.server("8.4")?, lab.schema());
+    source.create_schema(&schema)?;
+    let mut job = Job::new(&*source, &*source, &schema)?;
+    job.write(
+        "CREATE TABLE orders (id INT PRIMARY KEY, placed DATETIME);
+         CREATE TABLE users (id INT PRIMARY KEY, name VARCHAR(20), region VARCHAR(20));
+         INSERT INTO orders VALUES (1, '2026-01-01 10:00'), (2, '2026-01-02 10:00');
+         INSERT INTO users VALUES (1, 'ann', 'north')",
+    )?;
+    let lake = job.folder.path().join("lake");
+    let warehouse = lake.display().to_string();
+    let address = format!("127.0.0.1\n  port: {}", source.port);
+    let (password, tables) = (format!("'{PASSWORD}'"), format!("{schema}."));
+    let edits = [
+        ("db.example\n  port: 3306", &*address),
+        ("reader", "cdc\n  scan.startup.mode: snapshot"),
+        ("shop.", &tables),
+        ("hunter2", &password),
+        ("/data/lake", &warehouse),
+    ];
+    import(&mut job, "iceberg-pipeline.yaml", &edits)?;
+    job.start()?;
+    ensure!(job.wait()? == 0, "{}", job.log());
+    job.says("verify", 0, &[])?;
+    for (table, expected) in [
+        ("ods/orders".to_owned(), &["day", "bucket[4]"][..]),
+        (format!("{schema}/users"), &["identity"][..]),
+    ] {
+        let folder = lake.join(table).join("metadata");
+        let version = std::fs::read_to_string(folder.join("version-hint.text"))?;
+        let file = folder.join(format!("v{}.metadata.json", version.trim()));
+        let metadata: Value = serde_json::from_slice(&std::fs::read(file)?)?;
+        let mut specs = metadata["partition-specs"].as_array().into_iter().flatten();
+        let spec = specs.find(|spec| spec["spec-id"] == metadata["default-spec-id"]);
+        let fields = spec.and_then(|spec| spec["fields"].as_array());
+        let transforms: Vec<&str> = fields
+            .into_iter()
+            .flatten()
+            .filter_map(|field| field["transform"].as_str())
+            .collect();
+        ensure!(
+            transforms == expected
+                && metadata["format-version"] == 3
+                && metadata["properties"]["write.target-file-size-bytes"] == "67108864",
+            "{metadata}"
+        );
+    }
     Ok(())
 }
 

@@ -27,6 +27,7 @@ pub fn add(suite: &mut Suite) {
     tests!(suite:
         two_urls_give_a_copy_from_mysql_to_postgres,
         two_urls_give_a_copy_from_postgres_to_mysql,
+        two_urls_give_iceberg_tables_in_a_folder,
         the_printed_grants_suffice_from_mysql_to_postgres,
         the_printed_grants_suffice_from_postgres_to_mysql,
         one_server_may_be_on_both_sides,
@@ -222,6 +223,24 @@ fn two_urls_give_a_copy_from_postgres_to_mysql(lab: &Lab) -> Result<()> {
 }
 
 /// The account sees no table at first, and one round of grants must still be enough.
+fn two_urls_give_iceberg_tables_in_a_folder(lab: &Lab) -> Result<()> {
+    let source = lab.server("8.4")?;
+    let schema = new_schema(lab, &*source)?;
+    let folder = Folder::new()?;
+    let from = url("mysql", "cdc", source.port, &schema);
+    let to = format!("iceberg+file://{}", folder.file("lake").display());
+    folder.says(&["init", &from, &to], 0, &["Wrote job.yaml"])?;
+
+    let mut job = documents(&fs::read(folder.file(FILES[0]))?)?.remove(0);
+    job["spec"]["source"]["startup"] = json!({"mode": "SnapshotOnly"});
+    fs::write(folder.file(FILES[0]), job.to_string())?;
+    folder.says(&["run", FILES[0], FILES[1]], 0, &[])?;
+    let hint = format!("lake/{schema}/orders/metadata/version-hint.text");
+    ensure!(folder.file(&hint).exists(), "there is no {hint}");
+    folder.says(&["verify", FILES[0], FILES[1]], 0, &[])?;
+    Ok(())
+}
+
 fn the_printed_grants_suffice_from_mysql_to_postgres(lab: &Lab) -> Result<()> {
     let (source, sink) = (lab.server("8.4")?, lab.postgres("pg-sink-18")?);
     let schema = new_schema(lab, &*source)?;

@@ -5,11 +5,13 @@ use std::collections::{BTreeMap, HashSet};
 use tailrace_core::fault::Result;
 use tailrace_crds::{
     MAX_RULES,
+    iceberg::IcebergTables,
     selection::MAX_TEMPLATE_BYTES,
     spec::{Delivery, ExistingRows, Policy, Startup, Stop},
 };
 
 use crate::{
+    iceberg::Iceberg,
     options::Options,
     report::{Notes, refusal},
     selector::Selector,
@@ -37,6 +39,10 @@ pub struct Job {
     pub sink: Server,
     /// The whole of `spec.sink`, for one that is no database.
     pub other_sink: Option<serde_json::Value>,
+    /// It takes the place of `sink`.
+    pub iceberg: Option<Iceberg>,
+    /// The rules for the tables of `iceberg`.
+    pub layouts: Vec<IcebergTables>,
     pub delivery: Option<Delivery>,
     pub existing_rows: ExistingRows,
     pub checkpoint_millis: Option<u64>,
@@ -97,6 +103,13 @@ impl Job {
         }
         self.routes.push(route);
         Ok(())
+    }
+
+    /// Adds a rule for Iceberg tables, unless it sets nothing.
+    pub fn add_layout(&mut self, layout: IcebergTables) {
+        if !layout.partition_by.is_empty() || !layout.properties.is_empty() {
+            self.layouts.push(layout);
+        }
     }
 
     /// Adds a transform, unless earlier ones have taken all its tables.

@@ -4,6 +4,7 @@
 mod debezium;
 mod flink;
 mod format;
+mod iceberg;
 mod job;
 mod known;
 mod log;
@@ -11,6 +12,7 @@ mod manifest;
 mod options;
 mod report;
 mod seatunnel;
+mod secret;
 mod selector;
 mod server;
 mod settings;

@@ -3,11 +3,12 @@
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 use tailrace_core::fault::Result;
-use tailrace_crds::{manifest::Manifests, yaml};
+use tailrace_crds::{manifest::Manifests, spec::ExistingRows, yaml};
 
 use crate::{
     job::Job,
     report::{Notes, refusal},
+    secret::Secret,
     selector::{Selector, overlap},
     server::{Kind, Server},
     settings::Settings,
@@ -41,9 +42,11 @@ fn pruned(value: Value) -> Value {
     let value = match value {
         Value::Array(items) => items.into_iter().map(pruned).collect(),
         Value::Object(fields) => {
-            let fields = fields
-                .into_iter()
-                .map(|(name, value)| (name, pruned(value)));
+            let fields = fields.into_iter().map(|(name, value)| match name.as_str() {
+                // It says all that it has to by being there.
+                "workloadIdentity" => (name, value),
+                _ => (name, pruned(value)),
+            });
             Value::Object(fields.filter(|(_, value)| !value.is_null()).collect())
         }
         scalar => scalar,
@@ -57,18 +60,16 @@ fn pruned(value: Value) -> Value {
 
 pub fn print(job: &Job, settings: &Settings, notes: &mut Notes) -> Result<String> {
     let name = settings.name.clone().unwrap_or_else(|| default_name(job));
-    let secret_name = secret_name(&name);
+    let mut secret = Secret::of_job(&name);
     let namespace = settings.namespace.as_deref();
-    let passwords = json!({"source": job.source.password, "sink": job.sink.password});
     let mut source = json!({
         "tables": patterns(&job.tables, &job.excluded),
         "startup": job.startup,
         "stop": job.stop,
     });
-    source[job.source.field()] = server(&job.source, &secret_name, "source");
+    source[job.source.field()] = server(&job.source, &mut secret, "source");
     source[job.source.field()]["serverId"] = json!(job.server_id);
-    let mut sink = json!({"delivery": job.delivery, "existingRows": job.existing_rows});
-    sink[job.sink.field()] = server(&job.sink, &secret_name, "sink");
+    let sink = sink(job, &mut secret, notes);
     // Flink's way of saying "without end" is a huge number.
     let attempts = job.attempts.filter(|count| *count <= 1_000_000);
     let delay = job.delay_millis.map(duration);
@@ -89,11 +90,35 @@ pub fn print(job: &Job, settings: &Settings, notes: &mut Notes) -> Result<String
     ]);
     let text = format!(
         "{}---\n{}",
-        secret_yaml(&secret_name, namespace, passwords)?,
+        secret_yaml(secret, namespace)?,
         job_yaml(&name, namespace, spec)?
     );
     Manifests::default().add_file("the CdcJob would be invalid", text.as_bytes())?;
     Ok(text)
+}
+
+fn sink(job: &Job, secret: &mut Secret, notes: &mut Notes) -> Value {
+    let mut sink = json!({"delivery": job.delivery, "existingRows": job.existing_rows});
+    let Some(iceberg) = &job.iceberg else {
+        sink[job.sink.field()] = server(&job.sink, secret, "sink");
+        return sink;
+    };
+    sink["iceberg"] = iceberg.fields(secret);
+    sink["iceberg"]["tables"] = json!(job.layouts);
+    // The peers commit to Iceberg with each checkpoint.
+    sink["iceberg"]["commitInterval"] = json!(job.checkpoint_millis.map(duration));
+    notes.add(
+        "spec.sink.iceberg.snapshotRetention",
+        "the job expires replaced snapshots, by default after 24h; raise it to keep more history",
+    );
+    if job.existing_rows == ExistingRows::Keep {
+        notes.add(
+            "spec.sink.existingRows",
+            "is Keep; to take over the old job's tables, set Replace, which gives each its new rows \
+             in one commit and leaves no equality deletes",
+        );
+    }
+    sink
 }
 
 fn metadata(name: &str, namespace: Option<&str>) -> Value {
@@ -110,22 +135,14 @@ pub fn job_yaml(name: &str, namespace: Option<&str>, spec: Fields) -> Result<Str
     Ok(yaml::to_string(&resource)?)
 }
 
-pub fn secret_name(job: &str) -> String {
-    format!("{job}-passwords")
-}
-
-pub fn secret_yaml(name: &str, namespace: Option<&str>, values: Value) -> Result<String> {
+pub fn secret_yaml(secret: Secret, namespace: Option<&str>) -> Result<String> {
     let secret = pruned(json!({
         "apiVersion": "v1",
         "kind": "Secret",
-        "metadata": metadata(name, namespace),
-        "stringData": values,
+        "metadata": metadata(&secret.name, namespace),
+        "stringData": secret.values,
     }));
     Ok(yaml::to_string(&secret)?)
-}
-
-pub fn reference(secret: &str, key: &str) -> Value {
-    json!({"secretKeyRef": {"name": secret, "key": key}})
 }
 
 fn default_name(job: &Job) -> String {
@@ -149,9 +166,9 @@ pub fn slug(text: &str) -> Option<String> {
     Some(words.join("-"))
 }
 
-fn server(server: &Server, secret: &str, key: &str) -> Value {
-    let password = match server.password {
-        Some(_) => reference(secret, key),
+fn server(server: &Server, secret: &mut Secret, key: &str) -> Value {
+    let password = match &server.password {
+        Some(password) => secret.keep(key, password),
         None => Value::Null,
     };
     let database = match server.kind {
@@ -248,7 +265,8 @@ fn checkpoint(job: &Job, settings: &Settings, notes: &mut Notes) -> Result<Value
         "spec.checkpoint",
         "a cluster needs it, with an s3:// url; `tailrace run` defaults to ./.tailrace",
     );
-    let interval = job.checkpoint_millis.map(duration);
+    let millis = job.checkpoint_millis.filter(|_| job.iceberg.is_none());
+    let interval = millis.map(duration);
     match (&settings.checkpoint, interval) {
         (Some(url), _) if !url.starts_with("file:///") => Err(refusal(
             "--checkpoint must be file:///absolute/folder; for a bucket, add spec.checkpoint \

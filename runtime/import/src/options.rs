@@ -16,7 +16,15 @@ const MAX_OPTIONS: usize = 1000;
 /// With the keys of the mappings around it.
 const MAX_KEY_BYTES: usize = 256;
 /// How the keys of secrets end.
-const SECRETS: [&str; 4] = ["password", "secret", "token", "jaas.config"];
+const SECRETS: [&str; 7] = [
+    "password",
+    "secret",
+    "token",
+    "jaas.config",
+    "credential",
+    "secret-access-key",
+    "secret.key",
+];
 
 /// The options that are still unread. Keys are dotted paths, matched in any case. A key to read may
 /// list its older names: `url|base-url`.
@@ -248,18 +256,19 @@ impl Options {
 
     /// Moves out everything below a key.
     pub fn section(&mut self, key: &str) -> Self {
+        let prefix = format!("{key}.");
         let mut values = Map::new();
         for (name, value) in std::mem::take(&mut self.values) {
             match name
-                .split_once('.')
-                .filter(|(head, _)| head.eq_ignore_ascii_case(key))
+                .split_at_checked(prefix.len())
+                .filter(|(head, _)| head.eq_ignore_ascii_case(&prefix))
             {
                 Some((_, rest)) => values.insert(rest.to_string(), value),
                 None => self.values.insert(name.clone(), value),
             };
         }
         Self {
-            place: format!("{}{key}.", self.place),
+            place: format!("{}{prefix}", self.place),
             values,
         }
     }

@@ -1,4 +1,5 @@
 mod expressions;
+mod iceberg;
 mod untranslated;
 
 use serde_json::{Value, json};

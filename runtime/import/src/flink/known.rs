@@ -81,6 +81,15 @@ pub const SINK: &[Rule] = &[
     CONNECTION,
 ];
 
+pub const ICEBERG_SINK: &[Rule] = &[
+    Harmless("name sink.parallelism"),
+    Noted(
+        "sink.compaction.enabled sink.compaction.commit.interval \
+         sink.compaction.commit.parallelism",
+        "the job always compacts its tables",
+    ),
+];
+
 /// Flink's own configuration.
 pub const SETTINGS: &[Rule] = &[
     Harmless(

@@ -1,5 +1,6 @@
 //! Flink CDC pipelines and Flink SQL scripts, which share their sources and their settings.
 
+mod iceberg;
 mod known;
 pub mod pipeline;
 pub mod script;

@@ -4,8 +4,9 @@ use serde_json::Value;
 use tailrace_core::fault::Result;
 use tailrace_crds::{budget::Budget, spec::Policy, yaml};
 
-use super::known;
+use super::{iceberg, known};
 use crate::{
+    iceberg::settle_policy,
     job::{Job, Route, Transform},
     options::Options,
     report::{Notes, refusal},
@@ -34,7 +35,12 @@ pub fn read(text: &str, notes: &mut Notes) -> Result<Job> {
     let mut sink = root.section("sink");
     let mut pipeline = root.section("pipeline");
     let mut job = read_source(&mut source, notes)?;
-    job.sink = read_sink(&mut sink, notes)?;
+    let sink_type = sink.required("type")?.to_lowercase();
+    if sink_type == "iceberg" {
+        iceberg::read_sink(&mut job, &mut sink, notes)?;
+    } else {
+        job.sink = read_sink(&sink_type, &mut sink, notes)?;
+    }
 
     // Either takes the place of a built-in function with its name.
     for key in ["user-defined-function", "model"] {
@@ -49,14 +55,19 @@ pub fn read(text: &str, notes: &mut Notes) -> Result<Job> {
     super::read_settings(&mut job, &mut pipeline, "flink-conf.", notes)?;
     super::read_settings(&mut job, &mut pipeline, "", notes)?;
     job.read_workers(&mut pipeline, "parallelism", notes)?;
-    let sends_changes = source
-        .flag("schema-change.enabled")?
-        .unwrap_or(job.source.kind == Kind::MySql);
-    let mut behavior = read_behavior(&mut pipeline, notes)?;
-    if !sends_changes {
-        behavior = Policy::Ignore;
+    let enabled = source.flag("schema-change.enabled")?;
+    let behavior = read_behavior(&mut pipeline, notes)?;
+    let sends_changes = enabled.unwrap_or(job.source.kind == Kind::MySql);
+    let sent = if sends_changes {
+        behavior
+    } else {
+        Policy::Ignore
+    };
+    job.policy = read_policy(sent, &mut sink)?;
+    if job.iceberg.is_some() {
+        let is_stated = sends_changes || enabled.is_some() || behavior == Policy::Ignore;
+        job.policy = settle_policy(job.policy, is_stated, notes)?;
     }
-    job.policy = read_policy(behavior, &mut sink)?;
 
     let modes = [("ALL_MATCH", false), ("FIRST_MATCH", true)];
     let first_wins = pipeline.choice("route-mode", &modes)? == Some(true);
@@ -74,16 +85,16 @@ pub fn read(text: &str, notes: &mut Notes) -> Result<Job> {
         source.note("metadata.list", "has no equivalent", notes);
     }
     for mut rule in root.blocks("transform")? {
-        let transform = read_transform(&mut job.source, &mut rule, &metadata, &mut work.budget)?;
-        if !job.add_transform(transform, &mut work)? {
-            let why = "has only tables that an earlier rule takes, and a table has one transform; \
-                       merge the two rules";
-            return Err(rule.fault("source-table", why));
-        }
+        add_transform(&mut job, &mut rule, &metadata, &mut work)?;
         rule.finish(known::TRANSFORM, notes)?;
     }
     source.finish(known::SOURCE, notes)?;
-    sink.finish(known::SINK, notes)?;
+    if job.iceberg.is_some() {
+        iceberg::read_partition_key(&mut job, &mut sink)?;
+        sink.finish(known::ICEBERG_SINK, notes)?;
+    } else {
+        sink.finish(known::SINK, notes)?;
+    }
     pipeline.finish(known::PIPELINE, notes)?;
     root.finish(known::ROOT, notes)?;
     Ok(job)
@@ -151,16 +162,15 @@ fn selectors(source: &mut Server, options: &mut Options, key: &str) -> Result<Ve
     Ok(selectors)
 }
 
-fn read_sink(options: &mut Options, notes: &mut Notes) -> Result<Server> {
-    let name = options.required("type")?.to_lowercase();
-    let kind = match name.as_str() {
+fn read_sink(name: &str, options: &mut Options, notes: &mut Notes) -> Result<Server> {
+    let kind = match name {
         "mysql" => Some(Kind::MySql),
         "postgres" | "postgresql" => Some(Kind::Postgres),
         "jdbc" => None,
         _ => {
             return Err(options.fault(
                 "type",
-                format!("a {name} sink cannot be imported; use mysql, postgres or jdbc"),
+                format!("a {name} sink cannot be imported; use mysql, postgres, jdbc or iceberg"),
             ));
         }
     };
@@ -298,6 +308,24 @@ fn read_route(job: &mut Job, rule: &mut Options, first_wins: bool, work: &mut Wo
         schema,
         table,
     })
+}
+
+fn add_transform(
+    job: &mut Job,
+    rule: &mut Options,
+    metadata: &[String],
+    work: &mut Work,
+) -> Result<()> {
+    let transform = read_transform(&mut job.source, rule, metadata, &mut work.budget)?;
+    if job.iceberg.is_some() {
+        iceberg::read_partition_keys(job, rule, &transform.tables, work)?;
+    }
+    if !job.add_transform(transform, work)? {
+        let why = "has only tables that an earlier rule takes, and a table has one transform; \
+                   merge the two rules";
+        return Err(rule.fault("source-table", why));
+    }
+    Ok(())
 }
 
 fn read_transform(

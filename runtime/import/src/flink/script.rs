@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use tailrace_core::fault::Result;
 use tailrace_crds::{budget::Budget, spec::Policy};
 
-use super::{known, table::Table};
+use super::{iceberg, known, table::Table};
 use crate::{
     job::{Job, Route, Transform},
     options::Options,
@@ -173,7 +173,7 @@ impl<'a> Script<'a> {
         let option_bytes = source.options.bytes() + sink.options.bytes() + self.settings.bytes();
         self.work.step(option_bytes * STEPS_PER_OPTION_BYTE)?;
         let mut part = read_source(source.options.clone(), notes)?;
-        read_sink(&mut part, sink.options.clone(), notes)?;
+        read_sink(&mut part, &into, sink, notes)?;
         // An INSERT runs with the settings before it, whatever a later SET makes of them.
         read_settings(&mut part, self.settings.clone(), notes)?;
 
@@ -220,8 +220,20 @@ fn read_source(mut options: Options, notes: &mut Notes) -> Result<Job> {
     Ok(job)
 }
 
-fn read_sink(job: &mut Job, mut options: Options, notes: &mut Notes) -> Result<()> {
-    options.required_choice("connector", &[("jdbc", ())])?;
+fn read_sink(job: &mut Job, name: &str, table: &Table<'_>, notes: &mut Notes) -> Result<()> {
+    let mut options = table.options.clone();
+    let is_iceberg = options.required_choice("connector", &[("jdbc", false), ("iceberg", true)])?;
+    if is_iceberg {
+        return iceberg::read_table(job, name, table, options, notes);
+    }
+    if !table.partitioned_by.is_empty() {
+        let why = "has no equivalent; create the sink's table yourself, then remove it";
+        return Err(options.fault("PARTITIONED BY", why));
+    }
+    read_jdbc(job, options, notes)
+}
+
+fn read_jdbc(job: &mut Job, mut options: Options, notes: &mut Notes) -> Result<()> {
     job.sink = Server::at_url(&mut options, "sink", notes)?;
     let name = options.required("table-name")?;
     // PostgreSQL folds a name that has no quotes, and Flink adds none.
@@ -294,11 +306,14 @@ fn absorb(job: &mut Job, part: Job, work: &mut Work) -> Result<()> {
         "has another source server, account or startup mode than an earlier INSERT"
     } else if job.sink != part.sink {
         "has another sink server or account than an earlier INSERT"
+    } else if job.iceberg != part.iceberg {
+        "has another catalog, warehouse or format-version than an earlier INSERT"
     } else if overlap(&job.tables, &part.tables, work)? != Some(false) {
         "can read a table that an earlier INSERT reads, and a job has one target for each"
     } else {
         job.tables.extend(part.tables);
         job.routes.extend(part.routes);
+        job.layouts.extend(part.layouts);
         job.transforms.extend(part.transforms);
         job.server_id = job.server_id.or(part.server_id);
         return Ok(());

@@ -14,6 +14,7 @@ use crate::{
 pub struct Table<'a> {
     columns: Vec<(String, Column<'a>)>,
     pub primary_key: Vec<String>,
+    pub partitioned_by: Vec<String>,
     pub options: Options,
 }
 
@@ -31,6 +32,7 @@ impl<'a> Table<'a> {
         let mut table = Self {
             columns: Vec::new(),
             primary_key: Vec::new(),
+            partitioned_by: Vec::new(),
             options,
         };
         if cursor.has("LIKE") || cursor.has("AS") {
@@ -49,6 +51,9 @@ impl<'a> Table<'a> {
         }
         if cursor.eat("COMMENT") {
             cursor.text()?;
+        }
+        if cursor.eat("PARTITIONED BY") {
+            table.partitioned_by = cursor.names()?;
         }
         cursor.expect("WITH")?;
         let mut list = cursor.group()?;

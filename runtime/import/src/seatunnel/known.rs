@@ -95,3 +95,25 @@ pub const SINK: &[Rule] = &[
     ),
     CONNECTION,
 ];
+
+pub const ICEBERG_SINK: &[Rule] = &[
+    Harmless("parallelism multi_table_sink_replica catalog_name case_sensitive"),
+    Noted(
+        "iceberg.table.upsert-mode-enabled",
+        "each change is applied to its row, by key",
+    ),
+    Only(
+        "iceberg.table.schema-evolution-enabled",
+        &["true"],
+        "remove it, and name the columns in a Sql transform to keep new ones out",
+    ),
+    Only(
+        "iceberg.table.commit-branch",
+        &["main", ""],
+        "remove it, as the job commits to the main branch",
+    ),
+    Refused(
+        "iceberg.hadoop-conf-path",
+        "no other file is read; remove it, and write its settings for S3 in hadoop.config",
+    ),
+];

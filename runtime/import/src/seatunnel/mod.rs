@@ -1,6 +1,7 @@
-//! A SeaTunnel job: one CDC source, at most one Sql transform, and one Jdbc sink.
+//! A SeaTunnel job: one CDC source, at most one Sql transform, and one Jdbc or Iceberg sink.
 
 mod hocon;
+mod iceberg;
 mod known;
 mod query;
 mod rows;
@@ -12,6 +13,7 @@ use tailrace_crds::spec::StartupMode;
 
 use self::rows::Rows;
 use crate::{
+    iceberg::settle_policy,
     job::{Job, Transform},
     options::Options,
     report::{Notes, refusal},
@@ -23,6 +25,12 @@ use crate::{
 
 const INPUT: &str = "plugin_input|source_table_name";
 const OUTPUT: &str = "plugin_output|result_table_name";
+
+#[derive(Clone, Copy)]
+enum Sink {
+    Jdbc,
+    Iceberg,
+}
 
 pub fn read(text: &str, notes: &mut Notes) -> Result<Job> {
     let mut root = Options::new("", hocon::parse(text)?)?;
@@ -41,9 +49,11 @@ pub fn read(text: &str, notes: &mut Notes) -> Result<Job> {
     let (kind, mut source) =
         plugin(&mut root, "source", &kinds)?.ok_or_else(|| missing("source"))?;
     let transform = plugin(&mut root, "transform", &[("Sql", ())])?;
-    let ((), mut sink) =
-        plugin(&mut root, "sink", &[("Jdbc", ())])?.ok_or_else(|| missing("sink"))?;
+    let sinks = [("Jdbc", Sink::Jdbc), ("Iceberg", Sink::Iceberg)];
+    let (sink_kind, mut sink) =
+        plugin(&mut root, "sink", &sinks)?.ok_or_else(|| missing("sink"))?;
 
+    let is_policy_stated = source.has(source::SENDS_CHANGES);
     let mut job = source::read(kind, &mut source, notes)?;
     let keys = source::keys(&mut job, &mut source, notes)?;
     let captured = source.text(OUTPUT)?;
@@ -67,12 +77,22 @@ pub fn read(text: &str, notes: &mut Notes) -> Result<Job> {
             transform.finish(known::TRANSFORM, notes)?;
         }
     }
-    sink::read(&mut job, &mut rows, &mut sink, notes)?;
+    let known_of_sink = match sink_kind {
+        Sink::Jdbc => {
+            sink::read(&mut job, &mut rows, &mut sink, notes)?;
+            known::SINK
+        }
+        Sink::Iceberg => {
+            iceberg::read(&mut job, &mut rows, &mut sink, notes)?;
+            job.policy = settle_policy(job.policy, is_policy_stated, notes)?;
+            known::ICEBERG_SINK
+        }
+    };
     add_transforms(&mut job, rows, keys)?;
     read_env(&mut job, &mut env, notes)?;
     env.finish(known::ENV, notes)?;
     source.finish(known::SOURCE, notes)?;
-    sink.finish(known::SINK, notes)?;
+    sink.finish(known_of_sink, notes)?;
     root.finish(&[], notes)?;
     Ok(job)
 }

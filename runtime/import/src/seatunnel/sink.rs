@@ -29,16 +29,7 @@ pub(super) fn read(
         "remove it and rename the columns in a Sql transform",
     )?;
     read_save_modes(job, options, notes)?;
-    let key = options.templates("primary_keys")?;
-    if key != ["${primary_key}"] {
-        if key.iter().any(|name| name.contains("${")) {
-            return Err(options.fault(
-                "primary_keys",
-                "may be ${primary_key} alone, or the columns' names",
-            ));
-        }
-        rows.primary_key = key;
-    }
+    rows.primary_key = read_key(options, "primary_keys")?;
     let generated = options.flag("generate_sink_sql")? == Some(true);
     let (schema, table) = if options.has("query") && !generated {
         let text = options.required("query")?;
@@ -63,7 +54,23 @@ pub(super) fn read(
     })
 }
 
-fn read_save_modes(job: &mut Job, options: &mut Options, notes: &mut Notes) -> Result<()> {
+/// Empty if each table keeps its own key.
+pub(super) fn read_key(options: &mut Options, key: &str) -> Result<Vec<String>> {
+    let columns = options.templates(key)?;
+    if columns == ["${primary_key}"] {
+        return Ok(Vec::new());
+    }
+    if columns.iter().any(|name| name.contains("${")) {
+        return Err(options.fault(key, "may be ${primary_key} alone, or the columns' names"));
+    }
+    Ok(columns)
+}
+
+pub(super) fn read_save_modes(
+    job: &mut Job,
+    options: &mut Options,
+    notes: &mut Notes,
+) -> Result<()> {
     const KEY: &str = "schema_save_mode";
     let modes = [
         ("APPEND_DATA", ExistingRows::Keep),
@@ -143,7 +150,7 @@ fn read_target(job: &mut Job, options: &mut Options) -> Result<(Option<String>, 
 }
 
 /// Turns SeaTunnel's placeholders into a route's. A MySQL source has a database and no schema.
-fn template(job: &Job, options: &mut Options, key: &str) -> Result<Option<String>> {
+pub(super) fn template(job: &Job, options: &mut Options, key: &str) -> Result<Option<String>> {
     let Some(text) = options.template(key)?.filter(|text| !text.is_empty()) else {
         return Ok(None);
     };

@@ -59,10 +59,11 @@ pub fn read(kind: Kind, options: &mut Options, notes: &mut Notes) -> Result<Job>
     Ok(job)
 }
 
+pub(super) const SENDS_CHANGES: &str = "schema-changes.enabled|debezium.include.schema.changes";
+
 fn read_policy(options: &mut Options, notes: &mut Notes) -> Result<Policy> {
-    const ENABLED: &str = "schema-changes.enabled|debezium.include.schema.changes";
     const LISTS: &str = "schema-changes.include|schema-changes.exclude";
-    if options.flag(ENABLED)? != Some(true) {
+    if options.flag(SENDS_CHANGES)? != Some(true) {
         return Ok(Policy::Ignore);
     }
     let behaviors = [("evolve", Policy::Evolve), ("strict", Policy::Fail)];

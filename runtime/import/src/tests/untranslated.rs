@@ -32,7 +32,7 @@ fn with(Place(text, after, separator): Place, option: &str) -> String {
     edited(text, after, &format!("{after}{separator}{option}"))
 }
 
-fn assert_refused(text: &str, message: &str) {
+pub fn assert_refused(text: &str, message: &str) {
     let fault = import(text.as_bytes(), &Settings::default())
         .err()
         .expect(message);

@@ -1,6 +1,6 @@
 //! The job between two endpoints, and its Secret.
 
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 use tailrace_core::fault::Result;
 use tailrace_crds::selection::Patterns;
 
@@ -8,6 +8,7 @@ use super::{endpoint::Endpoint, product::Product};
 use crate::{
     manifest::{self, Fields},
     report::refusal,
+    secret::Secret,
     selector::quote,
 };
 
@@ -32,21 +33,6 @@ pub struct Texts {
     pub secret: Option<String>,
 }
 
-/// A Secret that is being filled.
-struct Secret {
-    name: String,
-    values: Map<String, Value>,
-}
-
-impl Secret {
-    /// Returns the reference to it.
-    fn keep(&mut self, key: String, value: &str) -> Value {
-        let reference = manifest::reference(&self.name, &key);
-        self.values.insert(key, value.into());
-        reference
-    }
-}
-
 impl Draft {
     pub fn new(source: Endpoint, sink: Endpoint) -> Self {
         Self {
@@ -61,10 +47,7 @@ impl Draft {
 
     pub fn texts(&self) -> Result<Texts> {
         let name = self.name();
-        let mut secret = Secret {
-            name: manifest::secret_name(&name),
-            values: Map::new(),
-        };
+        let mut secret = Secret::of_job(&name);
         let mut source = json!({"tables": self.patterns()?});
         source[self.source.product.field()] = server(&self.source, &mut secret);
         let mut sink = json!({});
@@ -78,7 +61,7 @@ impl Draft {
         if secret.values.is_empty() {
             return Ok(Texts { job, secret: None });
         }
-        let secret = manifest::secret_yaml(&secret.name, None, secret.values.into())?;
+        let secret = manifest::secret_yaml(secret, None)?;
         Ok(Texts {
             job,
             secret: Some(secret),
@@ -169,11 +152,18 @@ fn server(endpoint: &Endpoint, secret: &mut Secret) -> Value {
     let side = endpoint.side;
     let password = match endpoint.password.as_deref() {
         None | Some("") => Value::Null,
-        Some(password) => secret.keep(side.to_string(), password),
+        Some(password) => secret.keep(&side.to_string(), password),
     };
     let mut tls = json!({"mode": endpoint.tls});
     for (&field, pem) in &endpoint.pems {
-        tls[field] = secret.keep(format!("{side}-{field}"), pem);
+        tls[field] = secret.keep(&format!("{side}-{field}"), pem);
+    }
+    if let Some(iceberg) = &endpoint.iceberg {
+        let mut fields = iceberg.fields(secret);
+        if !endpoint.pems.is_empty() {
+            fields["catalog"]["tls"] = tls;
+        }
+        return fields;
     }
     if endpoint.product == Product::Kafka {
         let sasl =

@@ -6,10 +6,12 @@ use tailrace_core::fault::{Fault, Result, Side};
 use tailrace_crds::{events::Mechanism, spec::TlsMode};
 
 use super::{
+    iceberg,
     parts::{Host, Parts},
     product::Product,
 };
 use crate::{
+    iceberg::Iceberg,
     report::refusal,
     server::{Encryption, SSL_MODES, SslFlags},
 };
@@ -30,8 +32,9 @@ pub enum TlsWish {
 pub struct Endpoint {
     pub side: Side,
     pub product: Product,
-    /// At least one.
+    /// At least one, except for Iceberg.
     pub(super) hosts: Vec<Host>,
+    pub(super) iceberg: Option<Iceberg>,
     pub database: Option<String>,
     /// One of a PostgreSQL database.
     pub(super) schema: Option<String>,
@@ -68,16 +71,40 @@ impl Endpoint {
     }
 
     fn of_url(url: &str, side: Side) -> Result<Self, String> {
+        if side == Side::Sink && url.starts_with("iceberg") {
+            let (sink, authority) = iceberg::read(url)?;
+            let mut endpoint = Self::blank(side, Product::Iceberg);
+            endpoint.iceberg = Some(sink);
+            if let Some(file) = authority {
+                endpoint.pem_files.insert("ca", file);
+            }
+            return Ok(endpoint);
+        }
         let parts = Parts::read(url)?;
         let (product, mode_of_scheme) = Product::of_scheme(&parts.scheme, side)?;
         let mut endpoint = Self {
-            side,
-            product,
             hosts: parts.hosts,
             database: parts.path,
-            schema: None,
             user: parts.user,
             password: parts.password,
+            ..Self::blank(side, product)
+        };
+        let tls = endpoint.take_parameters(parts.parameters)?;
+        endpoint.choose_tls(&tls, mode_of_scheme)?;
+        endpoint.suit_product()?;
+        Ok(endpoint)
+    }
+
+    fn blank(side: Side, product: Product) -> Self {
+        Self {
+            side,
+            product,
+            hosts: Vec::new(),
+            iceberg: None,
+            database: None,
+            schema: None,
+            user: None,
+            password: None,
             auth_source: None,
             mechanism: None,
             tls: TlsMode::VerifyFull,
@@ -85,11 +112,7 @@ impl Endpoint {
             pem_files: BTreeMap::new(),
             pems: BTreeMap::new(),
             notes: Vec::new(),
-        };
-        let tls = endpoint.take_parameters(parts.parameters)?;
-        endpoint.choose_tls(&tls, mode_of_scheme)?;
-        endpoint.suit_product()?;
-        Ok(endpoint)
+        }
     }
 
     fn take_parameters(

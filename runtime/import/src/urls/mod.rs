@@ -2,6 +2,7 @@
 
 mod draft;
 mod endpoint;
+mod iceberg;
 mod parts;
 mod product;
 #[cfg(test)]

@@ -14,6 +14,7 @@ pub enum Product {
     Elasticsearch,
     Redis,
     HBase,
+    Iceberg,
 }
 
 impl Product {
@@ -43,7 +44,8 @@ impl Product {
             (_, Side::Sink) => {
                 return Err(
                     "must begin with mysql://, postgres://, kafka://, clickhouse://, \
-                            elasticsearch://, opensearch://, redis://, rediss:// or hbase://",
+                            elasticsearch://, opensearch://, redis://, rediss://, hbase://, \
+                            iceberg+file://, iceberg+s3:// or iceberg+https://",
                 );
             }
         };
@@ -72,6 +74,7 @@ impl Product {
             Self::Elasticsearch => "elasticsearch",
             Self::Redis => "redis",
             Self::HBase => "hbase",
+            Self::Iceberg => "iceberg",
         }
     }
 
@@ -86,6 +89,7 @@ impl Product {
             Self::Elasticsearch => 9200,
             Self::Redis => 6379,
             Self::HBase => 8080,
+            Self::Iceberg => 443,
         }
     }
 

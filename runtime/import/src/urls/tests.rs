@@ -201,3 +201,47 @@ fn every_kind_of_server_makes_a_valid_job() {
         assert_eq!(spec.pointer(pointer), Some(&expected), "{sink}");
     }
 }
+
+#[test]
+fn an_iceberg_url_names_a_folder_a_bucket_or_a_catalog() {
+    let bucket = "iceberg+s3://id:hunter2@lake/cdc/?endpoint=http://minio:9000";
+    let catalog = "iceberg+https://cdc:hunter2@c:8181/api?warehouse=dw&scope=all";
+    for (sink, pointer, expected) in [
+        ("iceberg+file:///a/b/", "/warehouse", json!("file:///a/b")),
+        ("iceberg+s3://lake", "/s3/workloadIdentity", json!({})),
+        (bucket, "/warehouse", json!("s3://lake/cdc")),
+        (bucket, "/s3/endpoint", json!("http://minio:9000")),
+        (catalog, "/catalog/uri", json!("https://c:8181/api")),
+        (catalog, "/catalog/warehouse", json!("dw")),
+        (catalog, "/catalog/oauth/scope", json!("all")),
+    ] {
+        let spec = spec(&draft(SOURCE, sink));
+        let found = spec["sink"]["iceberg"].pointer(pointer);
+        assert_eq!(found, Some(&expected), "{sink}");
+    }
+    for sink in [
+        "iceberg+s3://id:hunter2+%2F@lake",
+        "iceberg+http://c?token=hunter2+%2F",
+    ] {
+        let secret = draft(SOURCE, sink).texts().unwrap().secret.unwrap();
+        assert!(secret.contains("hunter2+/"), "{sink}");
+    }
+}
+
+#[test]
+fn a_mistake_in_an_iceberg_url_shows_no_secret() {
+    for (url, words) in [
+        ("iceberg://hunter2", "must be iceberg+file://"),
+        ("iceberg+hdfs://names/lake", "must be iceberg+file://"),
+        ("iceberg+s3://hunter2@lake", "must be iceberg+file://"),
+        ("iceberg+s3://id:12/hunter2@lake", "%2F"),
+        ("iceberg+s3://lake?token=hunter2", "does not apply"),
+        ("iceberg+https://a:b@c?token=hunter2", "does not apply"),
+    ] {
+        let message = Endpoint::read(url, Side::Sink).err().unwrap().message;
+        assert!(
+            message.contains(words) && !message.contains("hunter2"),
+            "{url}: {message}"
+        );
+    }
+}

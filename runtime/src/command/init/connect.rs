@@ -8,7 +8,7 @@ use tailrace_core::{
     fault::{Fault, Reason, Result, Side},
 };
 use tailrace_crds::spec::TlsMode;
-use tailrace_import::urls::{Draft, Endpoint, TlsWish};
+use tailrace_import::urls::{Draft, Endpoint, Product, TlsWish};
 
 use super::{
     loaded,
@@ -18,6 +18,10 @@ use super::{
 
 /// Returns what tells the server from others.
 pub async fn establish(audience: Audience, draft: &mut Draft, side: Side) -> Result<String> {
+    if endpoint_on(draft, side).product == Product::Iceberg {
+        // Its URL's scheme has settled that, and it has no password to ask for.
+        return log_in(draft, side).await;
+    }
     let mut outcome = log_in_as_safely_as_allowed(draft, side).await;
     if audience == Audience::Person {
         for _ in 0..MOST_TRIES {

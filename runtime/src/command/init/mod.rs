@@ -27,7 +27,7 @@ pub struct Options {
     )]
     source: Option<String>,
     /// Such as postgres://user:password@host:5432/warehouse; also mysql://, kafka://, clickhouse://,
-    /// elasticsearch://, redis:// and hbase://.
+    /// elasticsearch://, redis://, hbase://, iceberg+file://, iceberg+s3:// and iceberg+https://.
     #[arg(
         value_name = "SINK_URL",
         env = "TAILRACE_SINK_URL",
