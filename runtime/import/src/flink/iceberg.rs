@@ -82,7 +82,7 @@ pub fn read_partition_keys(
     Ok(())
 }
 
-/// Patterns for the targets of those of `source` that no transform has taken, if patterns can tell them.
+/// The targets of those of `source` that no transform has taken, if patterns can name them.
 fn targets(job: &Job, source: &Selector, work: &mut Work) -> Result<Option<Vec<String>>> {
     let one = std::slice::from_ref(source);
     let mut exclusions = Vec::new();
