@@ -10,7 +10,7 @@ use tailrace_core::{
     source::{Follower, Source, SourceInfo},
 };
 use tailrace_crds::{
-    CdcJob,
+    CdcJob, GoDuration,
     assignment::JobReport,
     spec::{CdcJobSpec, Delivery, StartupMode},
     status::Phase,
@@ -53,10 +53,7 @@ impl Job {
     pub fn open(connectors: &dyn Connectors, resource: &CdcJob) -> Result<Self> {
         let id = resource.checkpoint_id();
         let spec = &resource.spec;
-        let interval = spec
-            .checkpoint
-            .as_ref()
-            .and_then(|settings| settings.interval.get());
+        let interval = spec.checkpoint_interval().and_then(GoDuration::get);
         Ok(Self {
             delivery: spec.sink.delivery(),
             interval: interval.unwrap_or(DEFAULT_INTERVAL),

@@ -54,9 +54,11 @@ fn pair(key: &str, value: impl ToString) -> (String, String) {
 
 pub fn require_known_format(name: &TableName, metadata: &TableMetadata) -> Result<()> {
     match number::<u32>(metadata, FORMAT) {
-        Some(version) if version > VERSION => {
-            Err(Fault::newer_format(&format!("the table {name}"), version, VERSION))
-        }
+        Some(version) if version > VERSION => Err(Fault::newer_format(
+            &format!("the table {name}"),
+            version,
+            VERSION,
+        )),
         _ => Ok(()),
     }
 }
@@ -122,7 +124,11 @@ pub fn record(snapshot: &Snapshot, rows: u64, own_fields: &BTreeSet<i32>) -> Pro
         properties.extend([pair(key, summary.get(key).map_or("", String::as_str))]);
     }
     let ids: Vec<_> = own_fields.iter().map(ToString::to_string).collect();
-    properties.extend([pair(FORMAT, VERSION), pair(ROWS, rows), pair(FIELDS, ids.join(","))]);
+    properties.extend([
+        pair(FORMAT, VERSION),
+        pair(ROWS, rows),
+        pair(FIELDS, ids.join(",")),
+    ]);
     properties
 }
 

@@ -51,7 +51,11 @@ impl Loaded {
         let loaded: Self = serde_json::from_slice(json)
             .map_err(|_| Fault::internal("a list of staged files cannot be read"))?;
         if loaded.version > VERSION {
-            return Err(Fault::newer_format("a list of staged files", loaded.version, VERSION));
+            return Err(Fault::newer_format(
+                "a list of staged files",
+                loaded.version,
+                VERSION,
+            ));
         }
         Ok(loaded)
     }
@@ -77,7 +81,14 @@ impl ChunkLoader {
     pub async fn open(warehouse: &Warehouse, target: &Arc<Target>, era: Era) -> Result<Self> {
         let table = warehouse.require(target).await?;
         let mut shape = warehouse.shape(&table)?;
-        shape.fit(target, if target.keeps_shape { Leeway::None } else { Leeway::Retype })?;
+        shape.fit(
+            target,
+            if target.keeps_shape {
+                Leeway::None
+            } else {
+                Leeway::Retype
+            },
+        )?;
         let namer = Namer::new(&table.metadata, Occasion::Load(era));
         Ok(Self {
             table: table.metadata.uuid(),

@@ -55,7 +55,9 @@ impl Search {
         let Some((lower, upper)) = bounds else {
             return !self.identities.is_empty();
         };
-        let first = self.identities.partition_point(|identity| **identity < *lower);
+        let first = self
+            .identities
+            .partition_point(|identity| **identity < *lower);
         let first = self.identities.get(first);
         first.is_some_and(|identity| **identity <= *upper || identity.starts_with(&upper))
     }

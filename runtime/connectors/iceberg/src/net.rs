@@ -52,7 +52,10 @@ const EFFECT_BYTES: usize = 2 * size_of::<(Identity, Effect)>();
 
 /// Says that two rows have one key.
 pub fn clash(target: &Target) -> Fault {
-    let message = format!("a row of {} has the key of another row in {}", target.source, target.name);
+    let message = format!(
+        "a row of {} has the key of another row in {}",
+        target.source, target.name
+    );
     let fault = Fault::intervene(Reason::TargetMisfit, message);
     fault.of_shared_key().of_table(&target.source)
 }
@@ -105,9 +108,17 @@ impl NetEffect {
         let Some((new, row)) = new.zip(row) else {
             return Ok(());
         };
-        let removal = if is_guarded { Removal::Forbidden } else { Removal::All };
+        let removal = if is_guarded {
+            Removal::Forbidden
+        } else {
+            Removal::All
+        };
         let copies = 1;
-        let displaced = self.effect(new, removal).addition.replace(Addition { row, copies, origin });
+        let displaced = self.effect(new, removal).addition.replace(Addition {
+            row,
+            copies,
+            origin,
+        });
         if is_guarded && displaced.is_some() {
             return Err(clash(target));
         }
@@ -134,13 +145,25 @@ impl NetEffect {
     fn add_copy(&mut self, identity: Identity, row: Row) {
         let (copies, origin) = (0, None);
         let addition = &mut self.copies(identity).addition;
-        addition.get_or_insert(Addition { row, copies, origin }).copies += 1;
+        addition
+            .get_or_insert(Addition {
+                row,
+                copies,
+                origin,
+            })
+            .copies += 1;
     }
 
     fn remove_copy(&mut self, identity: Identity, is_sure: bool) {
         let Effect { removal, addition } = self.copies(identity);
         match (addition, removal) {
-            (Some(Addition { copies: copies @ 1.., .. }), _) => *copies -= 1,
+            (
+                Some(Addition {
+                    copies: copies @ 1..,
+                    ..
+                }),
+                _,
+            ) => *copies -= 1,
             (_, Removal::Some { rows, must_exist }) => {
                 *rows += 1;
                 *must_exist += u64::from(is_sure);
@@ -164,7 +187,9 @@ fn with_defaults(target: &Target, row: &Row) -> Result<Row> {
         }
         let name = &column.name;
         let why = || format!("got a row with no value for {name}; set binlog_row_image to FULL");
-        let default = column.default_value().ok_or_else(|| misfit(target, why()))?;
+        let default = column
+            .default_value()
+            .ok_or_else(|| misfit(target, why()))?;
         packed.extend_from_slice(default.packed());
     }
     Ok(Row::from_packed(packed))

@@ -22,7 +22,9 @@ pub fn asked(fields: &[PartitionField], schema: &Schema) -> Result<UnboundPartit
         };
         let kind = &source.field_type;
         if transform.result_type(kind).is_err() {
-            return Err(format!("{transform} does not apply to {column}, which is {kind}"));
+            return Err(format!(
+                "{transform} does not apply to {column}, which is {kind}"
+            ));
         }
         let mut name = format!("{}{suffix}", avro_name(column));
         while name != *column && schema.field_by_name(&name).is_some() {

@@ -33,9 +33,17 @@ impl SnapshotReader for Reader {
         Err(Fault::internal("a lake was taken for a source"))
     }
 
-    async fn read(&mut self, target: &Target, _: &KeyRange, batches: mpsc::Sender<Vec<Row>>) -> Result<()> {
+    async fn read(
+        &mut self,
+        target: &Target,
+        _: &KeyRange,
+        batches: mpsc::Sender<Vec<Row>>,
+    ) -> Result<()> {
         let version = Version::open_settled(&self.0, self.0.require(target).await?).await?;
-        let projection = version.shape.layout(&Arc::new(target.clone()))?.whole_rows();
+        let projection = version
+            .shape
+            .layout(&Arc::new(target.clone()))?
+            .whole_rows();
         let mut rows = RowBatcher::new(batches);
         for mut live in version.files.data.into_values() {
             let scan = Scan::open(&version.io, live.file()).await?;

@@ -94,8 +94,12 @@ impl Shape {
     fn adopt(&mut self, fields: Fields, target: &Target) -> Result<()> {
         let own = fields.own.clone();
         let schema = fields.into_schema(target)?;
-        self.own = own.into_iter().filter(|&id| schema.field_by_id(id).is_some()).collect();
-        let identifiers = |schema: &iceberg::spec::Schema| BTreeSet::from_iter(schema.identifier_field_ids());
+        self.own = own
+            .into_iter()
+            .filter(|&id| schema.field_by_id(id).is_some())
+            .collect();
+        let identifiers =
+            |schema: &iceberg::spec::Schema| BTreeSet::from_iter(schema.identifier_field_ids());
         let is_same = schema.as_struct() == self.schema().as_struct()
             && identifiers(&schema) == identifiers(self.schema());
         let spec = partitions::next(&self.rule.partition_by, &schema, self.spec());
@@ -114,7 +118,10 @@ impl Shape {
             builder.build()
         };
         let changed = change().map_err(|error| {
-            misfit(target, format!("cannot take its columns: {}", error.message()))
+            misfit(
+                target,
+                format!("cannot take its columns: {}", error.message()),
+            )
         })?;
         self.metadata = Arc::new(changed.metadata);
         self.updates.extend(changed.changes);

@@ -66,7 +66,10 @@ impl IcebergSink {
         })?;
         let mut properties = ledger::of_new_table();
         // Or else each commit would leave one more metadata file for ever.
-        properties.insert("write.metadata.delete-after-commit.enabled".into(), "true".into());
+        properties.insert(
+            "write.metadata.delete-after-commit.enabled".into(),
+            "true".into(),
+        );
         properties.extend(rule.properties);
         Ok(NewTable {
             schema,
@@ -102,22 +105,39 @@ impl IcebergSink {
         if is_own || ledger::mark(&table.metadata).is_some() {
             return Ok(());
         }
-        let leeway = if policy == Policy::Ignore { Leeway::None } else { Leeway::Retype };
+        let leeway = if policy == Policy::Ignore {
+            Leeway::None
+        } else {
+            Leeway::Retype
+        };
         self.require_fit(&table, &Arc::new(target.clone()), leeway)
     }
 
     /// Makes the table if it is missing, and otherwise fails unless the snapshot could take effect.
-    async fn provide(&self, target: &Arc<Target>, rows: ExistingRows, reshape: &Reshape) -> Result<()> {
+    async fn provide(
+        &self,
+        target: &Arc<Target>,
+        rows: ExistingRows,
+        reshape: &Reshape,
+    ) -> Result<()> {
         let catalog = &self.warehouse.catalog;
         catalog.vet(&target.name)?;
         let table = match self.warehouse.load(&target.name).await? {
             Some(table) => table,
-            None => catalog.create(&target.name, self.new_table(target)?).await?,
+            None => {
+                catalog
+                    .create(&target.name, self.new_table(target)?)
+                    .await?
+            }
         };
         if rows == ExistingRows::Fail && self.has_rows(table.clone()).await? {
             return Err(Fault::occupied(&target.name));
         }
-        self.require_fit(&table, target, Leeway::of(reshape, rows == ExistingRows::Replace))
+        self.require_fit(
+            &table,
+            target,
+            Leeway::of(reshape, rows == ExistingRows::Replace),
+        )
     }
 }
 
@@ -135,7 +155,12 @@ impl Sink for IcebergSink {
         })
     }
 
-    async fn review(&self, targets: &[Target], policy: Policy, owns: Owns<'_>) -> Result<Vec<Finding>> {
+    async fn review(
+        &self,
+        targets: &[Target],
+        policy: Policy,
+        owns: Owns<'_>,
+    ) -> Result<Vec<Finding>> {
         let mut reviews = Vec::new();
         for target in targets {
             reviews.push(self.review_one(target, policy, owns(&target.name)).boxed());
@@ -149,7 +174,10 @@ impl Sink for IcebergSink {
                 Err(fault) => faults.push(fault),
             }
         }
-        Ok(Finding::each("the targets can take their tables' rows", faults))
+        Ok(Finding::each(
+            "the targets can take their tables' rows",
+            faults,
+        ))
     }
 
     async fn comparable(&self, target: &Target) -> Result<Vec<usize>> {
@@ -191,8 +219,18 @@ impl Sink for IcebergSink {
     }
 
     async fn apply_ddl(&self, _: &FencingToken, ddl: &Ddl) -> Result<DdlOutcome> {
-        if let DdlAction::Prepare { target, rows, reshape, .. }
-        | DdlAction::SetAside(Aside { target, rows, reshape, .. }) = &ddl.action
+        if let DdlAction::Prepare {
+            target,
+            rows,
+            reshape,
+            ..
+        }
+        | DdlAction::SetAside(Aside {
+            target,
+            rows,
+            reshape,
+            ..
+        }) = &ddl.action
         {
             self.provide(target, *rows, reshape).await?;
         }
@@ -207,14 +245,19 @@ impl Sink for IcebergSink {
 #[async_trait]
 impl Lake for IcebergSink {
     async fn loader(&self, target: &Arc<Target>, era: Era) -> Result<Box<dyn Loader>> {
-        Ok(Box::new(ChunkLoader::open(&self.warehouse, target, era).await?))
+        Ok(Box::new(
+            ChunkLoader::open(&self.warehouse, target, era).await?,
+        ))
     }
 
     async fn draft(&self, name: &TableName) -> Result<Option<Box<dyn Draft>>> {
         let Some(table) = self.warehouse.load(name).await? else {
             return Ok(None);
         };
-        Ok(Some(Box::new(TableDraft::new(self.warehouse.clone(), table))))
+        Ok(Some(Box::new(TableDraft::new(
+            self.warehouse.clone(),
+            table,
+        ))))
     }
 
     async fn compact(&self, name: &TableName) -> Result<u64> {

@@ -115,7 +115,9 @@ impl Version {
                             *array = constant(cell, array.data_type(), rows).map_err(fault)?;
                         }
                     }
-                    writer.write(RecordBatch::try_new(arrow, arrays).map_err(fault)?).await?;
+                    writer
+                        .write(RecordBatch::try_new(arrow, arrays).map_err(fault)?)
+                        .await?;
                     tokio::task::yield_now().await;
                 }
             }
@@ -152,7 +154,9 @@ impl Version {
         updates.extend([
             TableUpdate::AddSnapshot { snapshot },
             move_main(&self.base.metadata, snapshot_id)?,
-            TableUpdate::SetProperties { updates: properties },
+            TableUpdate::SetProperties {
+                updates: properties,
+            },
         ]);
         post(&self.warehouse, self.base, updates).await
     }
@@ -216,7 +220,9 @@ fn count(old: &[Listed], difference: &Difference) -> Properties {
         add(TOTAL, file);
     }
     let figures = figures.into_iter();
-    figures.map(|(name, figure)| (name.into(), figure.to_string())).collect()
+    figures
+        .map(|(name, figure)| (name.into(), figure.to_string()))
+        .collect()
 }
 
 /// Writes its list of manifests.
@@ -226,7 +232,10 @@ async fn write_snapshot(
     summary: Summary,
 ) -> Result<Snapshot> {
     let (metadata, id) = (writer.metadata, writer.snapshot_id);
-    let (parent, sequence) = (metadata.current_snapshot_id(), metadata.next_sequence_number());
+    let (parent, sequence) = (
+        metadata.current_snapshot_id(),
+        metadata.next_sequence_number(),
+    );
     let url = writer.namer.manifest("-list.avro");
     let output = writer.io.new_output(&url).map_err(fault)?;
     let output = output.writer().await.map_err(fault)?;
@@ -240,7 +249,9 @@ async fn write_snapshot(
     list.close().await.map_err(fault)?;
 
     // Time travel needs the times to rise, whatever the clocks of earlier writers said.
-    let parent_ms = metadata.current_snapshot().map(|parent| parent.timestamp_ms());
+    let parent_ms = metadata
+        .current_snapshot()
+        .map(|parent| parent.timestamp_ms());
     let snapshot = Snapshot::builder()
         .with_snapshot_id(id)
         .with_parent_snapshot_id(parent)
@@ -250,7 +261,9 @@ async fn write_snapshot(
         .with_summary(summary)
         .with_schema_id(metadata.current_schema_id());
     Ok(match next_row {
-        Some(next_row) => snapshot.with_row_range(first_row, next_row - first_row).build(),
+        Some(next_row) => snapshot
+            .with_row_range(first_row, next_row - first_row)
+            .build(),
         None => snapshot.build(),
     })
 }
@@ -270,7 +283,9 @@ fn move_main(metadata: &TableMetadata, snapshot_id: i64) -> Result<TableUpdate> 
 /// That nothing which a commit builds on has changed.
 pub fn requirements(metadata: &TableMetadata) -> Vec<TableRequirement> {
     vec![
-        TableRequirement::UuidMatch { uuid: metadata.uuid() },
+        TableRequirement::UuidMatch {
+            uuid: metadata.uuid(),
+        },
         TableRequirement::RefSnapshotIdMatch {
             r#ref: MAIN_BRANCH.into(),
             snapshot_id: metadata.current_snapshot_id(),
@@ -287,16 +302,23 @@ pub fn requirements(metadata: &TableMetadata) -> Vec<TableRequirement> {
     ]
 }
 
-async fn post(warehouse: &Warehouse, mut base: Table, updates: Vec<TableUpdate>) -> Result<Landing> {
+async fn post(
+    warehouse: &Warehouse,
+    mut base: Table,
+    updates: Vec<TableUpdate>,
+) -> Result<Landing> {
     let required = requirements(&base.metadata);
     let sequence = base.metadata.last_sequence_number();
     for _ in 0..ATTEMPTS {
-        let commit = warehouse.catalog.commit(&base, required.clone(), updates.clone());
+        let commit = warehouse
+            .catalog
+            .commit(&base, required.clone(), updates.clone());
         if commit.await?.is_some() {
             return Ok(Landing::Committed);
         }
         let is_valid = |table: &Table| {
-            requirements(&table.metadata) == required && table.metadata.last_sequence_number() == sequence
+            requirements(&table.metadata) == required
+                && table.metadata.last_sequence_number() == sequence
         };
         match warehouse.load(&base.name).await?.filter(is_valid) {
             Some(table) => base = table,
@@ -304,5 +326,8 @@ async fn post(warehouse: &Warehouse, mut base: Table, updates: Vec<TableUpdate>)
         }
     }
     let message = format!("the catalog refused {ATTEMPTS} commits to a table that had not changed");
-    Err(Fault::retry(tailrace_core::fault::Reason::SinkError, message))
+    Err(Fault::retry(
+        tailrace_core::fault::Reason::SinkError,
+        message,
+    ))
 }

@@ -131,7 +131,7 @@ impl CheckpointWriter {
         })
     }
 
-    async fn make_commits(&self, commits: &[Commit], header: &Header) -> Result<Vec<Outcome>> {
+    async fn make_commits(&mut self, commits: &[Commit], header: &Header) -> Result<Vec<Outcome>> {
         let Some(lake) = &self.lake else {
             return Ok(Vec::new());
         };

@@ -63,7 +63,9 @@ impl Committer {
         crash_point("commits-listed");
         let began = Instant::now();
         let mut attempts = Vec::new();
-for commit in commits { attempts.push(self.make(commit).boxed()); }
+        for commit in commits {
+            attempts.push(self.make(commit).boxed());
+        }
         let attempts = stream::iter(attempts).buffered(COMMITS_AT_ONCE);
         let outcomes: Vec<_> = attempts.try_collect().await?;
         crash_point("commits-made");

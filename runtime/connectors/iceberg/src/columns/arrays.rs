@@ -114,7 +114,12 @@ impl Builder {
             Self::List(mut out) => {
                 let nulls = out.nulls.finish();
                 let items = out.items.finish(out.item.data_type())?;
-                Arc::new(ListArray::try_new(out.item, out.offsets.finish(), items, nulls)?)
+                Arc::new(ListArray::try_new(
+                    out.item,
+                    out.offsets.finish(),
+                    items,
+                    nulls,
+                )?)
             }
             Self::Nulls(count) => new_null_array(kind, count),
         })

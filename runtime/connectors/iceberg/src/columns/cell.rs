@@ -109,7 +109,16 @@ mod tests {
 
     #[test]
     fn bounds_sort_as_their_cells() {
-        let bytes = [&b""[..], b"\0", b"\0\0", b"\0a", b"a", b"a\0", b"a\x01", b"b"];
+        let bytes = [
+            &b""[..],
+            b"\0",
+            b"\0\0",
+            b"\0a",
+            b"a",
+            b"a\0",
+            b"a\x01",
+            b"b",
+        ];
         let ascending = [
             [i64::MIN, -1, 0, 256, i64::MAX].map(Cell::Int).to_vec(),
             [-300, -1, 0, 1 << 100].map(Cell::Decimal).to_vec(),

@@ -63,7 +63,10 @@ impl Fields {
                 Some(name) if change.before.find(&field.name).is_none() => (name, TEXT_SUFFIX),
                 _ => (field.name.as_str(), ""),
             };
-            let name = change.before.find(name).map_or(name, |at| &change.before.columns[at].name);
+            let name = change
+                .before
+                .find(name)
+                .map_or(name, |at| &change.before.columns[at].name);
             let renamed = change.renamed.iter().find(|(old, _)| old == name);
             match renamed {
                 Some((_, new)) => fields.push(Arc::new(NestedField {
@@ -175,9 +178,13 @@ fn covers(wide: &PrimitiveType, narrow: &PrimitiveType) -> bool {
     use PrimitiveType::{Decimal, Double, Float, Int, Long};
     match (wide, narrow) {
         (Long, Int) | (Double, Float) => true,
-        (Decimal { precision, scale }, Decimal { precision: fewer, scale: same }) => {
-            precision >= fewer && scale == same
-        }
+        (
+            Decimal { precision, scale },
+            Decimal {
+                precision: fewer,
+                scale: same,
+            },
+        ) => precision >= fewer && scale == same,
         _ => wide == narrow,
     }
 }
@@ -205,7 +212,9 @@ fn follow(field: &NestedField, column: &Column, leeway: Leeway) -> Option<Nested
 }
 
 fn list_of(id: i32, item: Type) -> Type {
-    Type::List(ListType::new(NestedField::list_element(id, item, false).into()))
+    Type::List(ListType::new(
+        NestedField::list_element(id, item, false).into(),
+    ))
 }
 
 fn optional(field: &NestedField) -> NestedFieldRef {
@@ -244,7 +253,9 @@ pub fn follows(change: &Mirroring, target: &Target) -> bool {
         let Some(old) = old else { return true };
         let (then, now) = (Form::of(old), Form::of(new));
         let keeps_texts = now.primitive() != PrimitiveType::String || old.is_spelt_as(new);
-        then.is_list() == now.is_list() && covers(&now.primitive(), &then.primitive()) && keeps_texts
+        then.is_list() == now.is_list()
+            && covers(&now.primitive(), &then.primitive())
+            && keeps_texts
     };
     target.def.columns.iter().all(is_followed)
 }
@@ -281,7 +292,8 @@ mod tests {
     }
 
     fn shown(fields: &Fields) -> Vec<String> {
-        let show = |field: &NestedFieldRef| format!("{} {} {}", field.id, field.name, field.field_type);
+        let show =
+            |field: &NestedFieldRef| format!("{} {} {}", field.id, field.name, field.field_type);
         fields.list.iter().map(show).collect()
     }
 
@@ -298,7 +310,10 @@ mod tests {
         });
         let after = target(vec![int("c", 4), int("a", 8), int("b", 4)]);
         assert_eq!(fields.fit(&after, Leeway::Mirror).unwrap(), [0]);
-        assert_eq!(shown(&fields), ["6 c int", "2 a long", "1 b int", "4 b__text string"]);
+        assert_eq!(
+            shown(&fields),
+            ["6 c int", "2 a long", "1 b int", "4 b__text string"]
+        );
     }
 
     #[test]

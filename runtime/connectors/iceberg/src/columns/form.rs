@@ -27,7 +27,10 @@ pub enum Form {
     Unsigned,
     Float,
     Double,
-    Decimal { precision: u8, scale: u8 },
+    Decimal {
+        precision: u8,
+        scale: u8,
+    },
     Date,
     /// Microseconds in a long. Iceberg's `time` holds less than a day, and not every engine reads it.
     Clock,
@@ -193,8 +196,14 @@ fn unscaled(text: &[u8], precision: u8, scale: u8) -> Option<i128> {
     let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
     let padding = u32::from(scale).checked_sub(fraction.len() as u32)?;
     let mut number: i128 = 0;
-    for digit in whole.trim_start_matches('-').chars().chain(fraction.chars()) {
-        number = number.checked_mul(10)?.checked_add(digit.to_digit(10)?.into())?;
+    for digit in whole
+        .trim_start_matches('-')
+        .chars()
+        .chain(fraction.chars())
+    {
+        number = number
+            .checked_mul(10)?
+            .checked_add(digit.to_digit(10)?.into())?;
     }
     number = number.checked_mul(10_i128.checked_pow(padding)?)?;
     let sign = if whole.starts_with('-') { -1 } else { 1 };
@@ -248,8 +257,16 @@ mod tests {
             (Form::Date, b"2023-02-29", unfit("2023-02-29")),
             (Form::Date, b"10000-01-01", unfit("10000-01-01")),
             (Form::Clock, b"-838:59:59.5", Cell::Int(-3_020_399_500_000)),
-            (Form::Instant, b"1969-12-31 23:59:59.25", Cell::Int(-750_000)),
-            (Form::Instant, b"0044-03-15 12:00:00.00 BC", unfit("0044-03-15 12:00:00 BC")),
+            (
+                Form::Instant,
+                b"1969-12-31 23:59:59.25",
+                Cell::Int(-750_000),
+            ),
+            (
+                Form::Instant,
+                b"0044-03-15 12:00:00.00 BC",
+                unfit("0044-03-15 12:00:00 BC"),
+            ),
             (Form::DateTime, b"-infinity", unfit("-infinity")),
             (money.clone(), b"-0.05", Cell::Decimal(-5)),
             (money.clone(), b"100.00", unfit("100.00")),
@@ -261,7 +278,11 @@ mod tests {
                 br#"{"a\"\\",NULL,"NULL",""}"#,
                 Cell::List(vec![text("a\"\\"), Cell::Null, text("NULL"), text("")]),
             ),
-            (array("bytea[]"), br#"{"\\x00"}"#, Cell::List(vec![Cell::Bytes(vec![0].into())])),
+            (
+                array("bytea[]"),
+                br#"{"\\x00"}"#,
+                Cell::List(vec![Cell::Bytes(vec![0].into())]),
+            ),
             (array("integer[]"), b"{{1},{2}}", unfit("{{1},{2}}")),
             (array("integer[]"), b"[0:0]={1}", unfit("[0:0]={1}")),
             (array("date[]"), b"{infinity}", unfit("{infinity}")),

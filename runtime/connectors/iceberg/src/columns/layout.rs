@@ -73,7 +73,8 @@ impl Layout {
             match field.map(|place| &fields[place].field_type) {
                 Some(kind) if holds(kind, &form) => {}
                 Some(kind) => {
-                    let why = format!("has the type {kind} for {name}, which cannot hold its values");
+                    let why =
+                        format!("has the type {kind} for {name}, which cannot hold its values");
                     return Err(misfit(target, why));
                 }
                 None if target.keeps_shape && !target.key.contains(&at) => {}
@@ -126,10 +127,13 @@ impl Layout {
 
     /// The first of the row's columns that needs a text column which the schema lacks.
     pub fn lacking_text(&self, row: &Row) -> Option<usize> {
-        self.slots.iter().zip(row.values()).position(|(slot, value)| {
-            let is_bare = slot.field.is_some() && slot.text_field.is_none();
-            is_bare && matches!(slot.form.cell(value), Cell::Unfit(_))
-        })
+        self.slots
+            .iter()
+            .zip(row.values())
+            .position(|(slot, value)| {
+                let is_bare = slot.field.is_some() && slot.text_field.is_none();
+                is_bare && matches!(slot.form.cell(value), Cell::Unfit(_))
+            })
     }
 
     /// What the row is found by. `None` if the image has left some of that out.
@@ -186,7 +190,8 @@ impl Layout {
             };
             if !field.is_nullable() && array.null_count() > 0 {
                 let name = field.name();
-                let why = format!("requires a value for {name}, which a row lacks; make it optional");
+                let why =
+                    format!("requires a value for {name}, which a row lacks; make it optional");
                 return Err(misfit(&self.target, why));
             }
             arrays.push(array);
@@ -245,7 +250,8 @@ impl Projected<'_> {
         {
             return Cell::Unfit(text);
         }
-        slot.field.map_or(Cell::Null, |place| self.columns[place].get(row))
+        slot.field
+            .map_or(Cell::Null, |place| self.columns[place].get(row))
     }
 
     /// As [`Layout::identity`] packs it.

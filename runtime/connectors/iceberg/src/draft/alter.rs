@@ -18,24 +18,42 @@ pub async fn apply(version: &mut Version, action: &DdlAction) -> Result<()> {
     let mut filled = Vec::new();
     match action {
         DdlAction::Truncate(_) | DdlAction::Drop(_) => version.files.clear(),
-        DdlAction::Prepare { target, rows, reshape, .. } => begin(version, target, *rows, reshape)?,
+        DdlAction::Prepare {
+            target,
+            rows,
+            reshape,
+            ..
+        } => begin(version, target, *rows, reshape)?,
         DdlAction::Replace(asides) => {
-            for Aside { target, rows, reshape, .. } in asides {
+            for Aside {
+                target,
+                rows,
+                reshape,
+                ..
+            } in asides
+            {
                 begin(version, target, *rows, reshape)?;
             }
         }
         DdlAction::Mirror { target, change } => {
             version.shape.mirror(target, change)?;
             let columns = &target.def.columns;
-            filled.extend((0..columns.len()).filter(|&at| change.origin(&columns[at].name).is_none()));
+            filled.extend(
+                (0..columns.len()).filter(|&at| change.origin(&columns[at].name).is_none()),
+            );
         }
-        DdlAction::Adapt { target, reshape, .. } => {
+        DdlAction::Adapt {
+            target, reshape, ..
+        } => {
             let added = version.shape.fit(target, Leeway::of(reshape, false))?;
             if *reshape == (Reshape::Widen { backfill: true }) {
                 filled = added;
             }
         }
-        DdlAction::Alter { .. } | DdlAction::Rename(_) | DdlAction::Index { .. } | DdlAction::SetAside(_) => {
+        DdlAction::Alter { .. }
+        | DdlAction::Rename(_)
+        | DdlAction::Index { .. }
+        | DdlAction::SetAside(_) => {
             return Err(Fault::internal("a lake was given DDL for SQL tables"));
         }
     }
@@ -56,12 +74,19 @@ pub async fn apply(version: &mut Version, action: &DdlAction) -> Result<()> {
     version.rewrite(&stale, &[]).await
 }
 
-fn begin(version: &mut Version, target: &Target, rows: ExistingRows, reshape: &Reshape) -> Result<()> {
+fn begin(
+    version: &mut Version,
+    target: &Target,
+    rows: ExistingRows,
+    reshape: &Reshape,
+) -> Result<()> {
     let removes_rows = rows == ExistingRows::Replace;
     if removes_rows {
         version.files.clear();
     }
-    version.shape.fit(target, Leeway::of(reshape, removes_rows))?;
+    version
+        .shape
+        .fit(target, Leeway::of(reshape, removes_rows))?;
     Ok(())
 }
 
@@ -71,16 +96,27 @@ type PartitionTypes = Vec<(i32, Option<StructType>)>;
 fn partition_types(version: &Version) -> PartitionTypes {
     let specs = version.shape.metadata.partition_specs_iter();
     let schema = version.shape.schema();
-    specs.map(|spec| (spec.spec_id(), spec.partition_type(schema).ok())).collect()
+    specs
+        .map(|spec| (spec.spec_id(), spec.partition_type(schema).ok()))
+        .collect()
 }
 
 /// Writes the files again with the defaults of these columns, unless all are NULL. Format 2 has no
 /// defaults, and not every engine heeds those of format 3. Returns whether it did.
-async fn backfill(version: &mut Version, target: &Arc<Target>, columns: &[usize], urls: &[String]) -> Result<bool> {
+async fn backfill(
+    version: &mut Version,
+    target: &Arc<Target>,
+    columns: &[usize],
+    urls: &[String],
+) -> Result<bool> {
     let mut defaults: Vec<(usize, Row)> = Vec::new();
     for &at in columns {
         let default = target.def.columns[at].default_value();
-        defaults.extend(default.filter(|row| row.get(0) != Value::Null).map(|row| (at, row)));
+        defaults.extend(
+            default
+                .filter(|row| row.get(0) != Value::Null)
+                .map(|row| (at, row)),
+        );
     }
     if defaults.is_empty() || urls.is_empty() {
         return Ok(false);

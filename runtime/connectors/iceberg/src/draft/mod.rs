@@ -55,7 +55,11 @@ struct Work {
 impl TableDraft {
     pub fn new(warehouse: Arc<Warehouse>, base: Table) -> Self {
         let work = None;
-        Self { warehouse, base, work }
+        Self {
+            warehouse,
+            base,
+            work,
+        }
     }
 
     async fn take_work(&mut self) -> Result<Work> {
@@ -78,11 +82,13 @@ impl TableDraft {
     /// For a table whose history no longer tells what was done to it.
     async fn guess_drift(&self) -> Result<Drift> {
         let version = Version::open_settled(&self.warehouse, self.base.clone()).await?;
-        Ok(if Some(version.files.rows()) == ledger::rows(&self.base.metadata) {
-            Drift::Unknown
-        } else {
-            Drift::Changed("written rows".into())
-        })
+        Ok(
+            if Some(version.files.rows()) == ledger::rows(&self.base.metadata) {
+                Drift::Unknown
+            } else {
+                Drift::Changed("written rows".into())
+            },
+        )
     }
 }
 
@@ -132,13 +138,19 @@ impl Draft for TableDraft {
         if !has_changed && label.previous.is_some() {
             return Ok(Landing::Needless);
         }
-        work.version.commit(Purpose::Changes, ledger::summary(label)).await
+        work.version
+            .commit(Purpose::Changes, ledger::summary(label))
+            .await
     }
 }
 
 impl Work {
     async fn write(&mut self, target: &Arc<Target>, changes: Vec<Change>) -> Result<()> {
-        if self.gathered.as_ref().is_some_and(|(layout, _)| !layout.suits(target)) {
+        if self
+            .gathered
+            .as_ref()
+            .is_some_and(|(layout, _)| !layout.suits(target))
+        {
             self.end_round().await?;
         }
         for change in changes {
@@ -199,12 +211,21 @@ impl Work {
     async fn require_present(&self, loaded: &Loaded, files: &[DataFile]) -> Result<()> {
         let mut are_present = loaded.table == self.version.base.metadata.uuid();
         for file in files {
-            are_present = are_present && self.version.io.exists(file.file_path()).await.map_err(fault)?;
+            are_present = are_present
+                && self
+                    .version
+                    .io
+                    .exists(file.file_path())
+                    .await
+                    .map_err(fault)?;
         }
         if are_present {
             return Ok(());
         }
-        Err(Fault::intervene(Reason::CorruptCheckpoint, "the files of a snapshot are gone"))
+        Err(Fault::intervene(
+            Reason::CorruptCheckpoint,
+            "the files of a snapshot are gone",
+        ))
     }
 
     /// Whether each column has the field, and each row the partition, that the loader gave it.
@@ -218,7 +239,9 @@ impl Work {
         let now = fields(&layout);
         let columns = 0..planned.target.def.columns.len();
         let id = |layout: &Layout, column| layout.field(column).map(|field| field.id);
-        Ok(columns.into_iter().all(|column| id(planned, column) == id(&layout, column))
+        Ok(columns
+            .into_iter()
+            .all(|column| id(planned, column) == id(&layout, column))
             && fields(planned).iter().all(|field| now.contains(field))
             && partitions::parts(&loaded.spec).eq(partitions::parts(shape.spec())))
     }
@@ -258,7 +281,13 @@ impl Work {
             }
         }
         let none = HashSet::new();
-        let spared = if target.guards_keys { &none } else { &self.loaded };
-        Round::new(&mut self.version, layout).displace(identities, spared).await
+        let spared = if target.guards_keys {
+            &none
+        } else {
+            &self.loaded
+        };
+        Round::new(&mut self.version, layout)
+            .displace(identities, spared)
+            .await
     }
 }

@@ -60,7 +60,11 @@ impl<'a> Round<'a> {
         let (mut identities, mut quarries, mut heirs) = (Vec::new(), Vec::new(), Vec::new());
         for (identity, effect) in effects {
             match effect.addition {
-                Some(Addition { row, origin: Some(origin), .. }) => heirs.push((origin, row)),
+                Some(Addition {
+                    row,
+                    origin: Some(origin),
+                    ..
+                }) => heirs.push((origin, row)),
                 Some(Addition { row, copies, .. }) => {
                     for row in std::iter::repeat_n(row, copies as usize) {
                         self.write(row).await?;
@@ -70,7 +74,10 @@ impl<'a> Round<'a> {
             }
             if !matches!(effect.removal, Removal::Some { rows: 0, .. }) {
                 identities.push(identity);
-                quarries.push(Quarry { removal: effect.removal, heir: None });
+                quarries.push(Quarry {
+                    removal: effect.removal,
+                    heir: None,
+                });
             }
         }
         let search = Search::new(&self.layout, identities);
@@ -80,7 +87,15 @@ impl<'a> Round<'a> {
             quarries[place].heir = Some(row);
         }
         self.hunt(&search, &mut quarries, spared).await?;
-        let is_missed = |own: &Quarry| matches!(own.removal, Removal::Some { must_exist: 1.., .. });
+        let is_missed = |own: &Quarry| {
+            matches!(
+                own.removal,
+                Removal::Some {
+                    must_exist: 1..,
+                    ..
+                }
+            )
+        };
         if quarries.iter().any(is_missed) {
             let target = &self.layout.target;
             let mut fault = Fault::row_not_found(&target.name).of_table(&target.source);
@@ -98,25 +113,49 @@ impl<'a> Round<'a> {
     }
 
     /// Makes way for rows with these keys, which are in a file that is yet to be added.
-    pub async fn displace(mut self, mut keys: Vec<Identity>, spared: &HashSet<String>) -> Result<()> {
+    pub async fn displace(
+        mut self,
+        mut keys: Vec<Identity>,
+        spared: &HashSet<String>,
+    ) -> Result<()> {
         let target = &self.layout.target;
         keys.sort_unstable();
         if target.guards_keys && keys.windows(2).any(|pair| pair[0] == pair[1]) {
             return Err(clash(target));
         }
-        let removal = if target.guards_keys { Removal::Forbidden } else { Removal::All };
+        let removal = if target.guards_keys {
+            Removal::Forbidden
+        } else {
+            Removal::All
+        };
         let mut quarries = Vec::new();
-        quarries.resize_with(keys.len(), || Quarry { removal, heir: None });
+        quarries.resize_with(keys.len(), || Quarry {
+            removal,
+            heir: None,
+        });
         let search = Search::new(&self.layout, keys);
         self.hunt(&search, &mut quarries, spared).await
     }
 
-    async fn hunt(&mut self, search: &Search, quarries: &mut [Quarry], spared: &HashSet<String>) -> Result<()> {
+    async fn hunt(
+        &mut self,
+        search: &Search,
+        quarries: &mut [Quarry],
+        spared: &HashSet<String>,
+    ) -> Result<()> {
         let io = self.version.io.clone();
         self.version.files.settle(&io).await?;
-        let urls = self.version.files.data.keys().filter(|url| !spared.contains(*url));
+        let urls = self
+            .version
+            .files
+            .data
+            .keys()
+            .filter(|url| !spared.contains(*url));
         for url in Vec::from_iter(urls.cloned()) {
-            let Some(scan) = search.open(&io, self.version.files.data[&url].file()).await? else {
+            let Some(scan) = search
+                .open(&io, self.version.files.data[&url].file())
+                .await?
+            else {
                 continue;
             };
             for group in scan.groups() {
@@ -131,7 +170,12 @@ impl<'a> Round<'a> {
     }
 
     /// Deletes those of the file's rows that are to go. Returns their heirs, by their positions.
-    async fn remove(&mut self, url: &str, hits: &[(u64, usize)], quarries: &mut [Quarry]) -> Result<Vec<(u64, Row)>> {
+    async fn remove(
+        &mut self,
+        url: &str,
+        hits: &[(u64, usize)],
+        quarries: &mut [Quarry],
+    ) -> Result<Vec<(u64, Row)>> {
         let mut heirs = Vec::new();
         let Some(file) = self.version.files.data.get_mut(url) else {
             return Ok(heirs);
@@ -159,7 +203,9 @@ impl<'a> Round<'a> {
     async fn bequeath(&mut self, scan: &Scan, group: &Group, heirs: Vec<(u64, Row)>) -> Result<()> {
         let (positions, heirs): (Vec<_>, Vec<_>) = heirs.into_iter().unzip();
         let projection = self.layout.whole_rows();
-        let mut batches = scan.read(group, &projection.fields, Some(&positions)).await?;
+        let mut batches = scan
+            .read(group, &projection.fields, Some(&positions))
+            .await?;
         let mut heirs = heirs.into_iter();
         while let Some(batch) = batches.try_next().await? {
             let cells = projection.read(&batch)?;

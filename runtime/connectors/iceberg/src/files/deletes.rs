@@ -18,11 +18,7 @@ use iceberg::{
     spec::{DataContentType, DataFile, DataFileBuilder, DataFileFormat, PrimitiveLiteral, Schema},
     writer::file_writer::{FileWriter, FileWriterBuilder, ParquetWriterBuilder},
 };
-use parquet::{
-    basic::Compression,
-    file::properties::WriterProperties,
-    schema::types::ColumnPath,
-};
+use parquet::{basic::Compression, file::properties::WriterProperties, schema::types::ColumnPath};
 use roaring::RoaringTreemap;
 use tailrace_core::fault::{Fault, Result};
 
@@ -42,13 +38,16 @@ pub struct Deletion<'a> {
 
 /// The one data file that a delete file speaks of, if its manifest shows that.
 pub fn subject(deletes: &DataFile) -> Option<String> {
-    let [lower, upper] = [deletes.lower_bounds(), deletes.upper_bounds()].map(|bounds| {
-        match bounds.get(&RESERVED_FIELD_ID_DELETE_FILE_PATH)?.literal() {
-            PrimitiveLiteral::String(url) => Some(url.clone()),
-            _ => None,
-        }
-    });
-    deletes.referenced_data_file().or(lower.filter(|url| Some(url) == upper.as_ref()))
+    let [lower, upper] =
+        [deletes.lower_bounds(), deletes.upper_bounds()].map(|bounds| {
+            match bounds.get(&RESERVED_FIELD_ID_DELETE_FILE_PATH)?.literal() {
+                PrimitiveLiteral::String(url) => Some(url.clone()),
+                _ => None,
+            }
+        });
+    deletes
+        .referenced_data_file()
+        .or(lower.filter(|url| Some(url) == upper.as_ref()))
 }
 
 /// By the URL of each data file.
@@ -59,7 +58,9 @@ pub async fn read(io: &FileIO, deletes: &DataFile) -> Result<HashMap<String, Roa
     if deletes.file_format() == DataFileFormat::Puffin {
         let damaged = || unreadable(deletes, "has a damaged deletion vector");
         let url = deletes.referenced_data_file().ok_or_else(damaged)?;
-        let place = deletes.content_offset().zip(deletes.content_size_in_bytes());
+        let place = deletes
+            .content_offset()
+            .zip(deletes.content_size_in_bytes());
         let (start, length) = place.ok_or_else(damaged)?;
         let input = io.new_input(deletes.file_path()).map_err(fault)?;
         let reader = input.reader().await.map_err(fault)?;
@@ -67,7 +68,10 @@ pub async fn read(io: &FileIO, deletes: &DataFile) -> Result<HashMap<String, Roa
         let positions = unpack_vector(&blob.map_err(fault)?).ok_or_else(damaged)?;
         return Ok(HashMap::from([(url, positions)]));
     }
-    let fields = [delete_file_path_field().clone(), delete_file_pos_field().clone()];
+    let fields = [
+        delete_file_path_field().clone(),
+        delete_file_pos_field().clone(),
+    ];
     let scan = Scan::open(io, deletes).await?;
     let mut all: HashMap<String, RoaringTreemap> = HashMap::new();
     for group in scan.groups() {
@@ -96,14 +100,23 @@ pub async fn write_positions(
     compression: Compression,
     deletion: Deletion<'_>,
 ) -> Result<DataFile> {
-    let fields = [delete_file_path_field().clone(), delete_file_pos_field().clone()];
-    let schema = Schema::builder().with_fields(fields).build().map_err(fault)?;
+    let fields = [
+        delete_file_path_field().clone(),
+        delete_file_pos_field().clone(),
+    ];
+    let schema = Schema::builder()
+        .with_fields(fields)
+        .build()
+        .map_err(fault)?;
     let arrow = Arc::new(schema_to_arrow_schema(&schema).map_err(fault)?);
     // Readers tell by the whole bounds of the path which file it is about.
     let properties = WriterProperties::builder()
         .set_compression(compression)
         .set_statistics_truncate_length(None)
-        .set_column_dictionary_enabled(ColumnPath::from(delete_file_pos_field().name.clone()), false);
+        .set_column_dictionary_enabled(
+            ColumnPath::from(delete_file_pos_field().name.clone()),
+            false,
+        );
     let builder = ParquetWriterBuilder::new(properties.build(), schema.into());
     let output = io.new_output(url).map_err(fault)?;
     let mut writer = builder.build(output).await.map_err(fault)?;
@@ -111,15 +124,23 @@ pub async fn write_positions(
     let subject = deletion.file.file_path();
     let count = (deletion.positions.len() as usize).min(BATCH_ROWS);
     let urls = StringArray::from_iter_values(std::iter::repeat_n(subject, count));
-    let mut positions = deletion.positions.iter().map(|position| position as i64).peekable();
+    let mut positions = deletion
+        .positions
+        .iter()
+        .map(|position| position as i64)
+        .peekable();
     while positions.peek().is_some() {
-        let some = Int64Array::from_iter_values(Vec::from_iter(positions.by_ref().take(BATCH_ROWS)));
+        let some =
+            Int64Array::from_iter_values(Vec::from_iter(positions.by_ref().take(BATCH_ROWS)));
         let urls = Arc::new(urls.slice(0, some.len()));
         let batch = RecordBatch::try_new(arrow.clone(), vec![urls, Arc::new(some)]);
         writer.write(&batch.map_err(fault)?).await.map_err(fault)?;
     }
     let builder = writer.close().await.map_err(fault)?.pop();
-    describe(builder.ok_or_else(|| Fault::internal("a delete file has no rows"))?, &deletion)
+    describe(
+        builder.ok_or_else(|| Fault::internal("a delete file has no rows"))?,
+        &deletion,
+    )
 }
 
 /// For format 3. They share one Puffin file.
@@ -132,7 +153,10 @@ pub async fn write_vectors(
     let writer = PuffinWriter::new(&output, HashMap::new(), false).await;
     let mut writer = writer.map_err(fault)?;
     let mut lengths = Vec::new();
-    for Deletion { file, positions, .. } in deletions {
+    for Deletion {
+        file, positions, ..
+    } in deletions
+    {
         let data = pack_vector(positions)?;
         lengths.push(data.len() as i64);
         let properties = HashMap::from([
@@ -147,7 +171,10 @@ pub async fn write_vectors(
             .sequence_number(-1)
             .data(data)
             .properties(properties);
-        writer.add(blob.build(), CompressionCodec::None).await.map_err(fault)?;
+        writer
+            .add(blob.build(), CompressionCodec::None)
+            .await
+            .map_err(fault)?;
     }
     let size = writer.close().await.map_err(fault)?.size;
 
@@ -178,7 +205,9 @@ fn describe(mut builder: DataFileBuilder, deletion: &Deletion<'_>) -> Result<Dat
 
 fn pack_vector(positions: &RoaringTreemap) -> Result<Vec<u8>> {
     let mut body = VECTOR_MAGIC.to_vec();
-    positions.serialize_into(&mut body).map_err(Fault::internal)?;
+    positions
+        .serialize_into(&mut body)
+        .map_err(Fault::internal)?;
     let mut blob = Vec::new();
     blob.put_u32(body.len() as u32);
     blob.put_slice(&body);

@@ -76,7 +76,9 @@ impl LiveFile {
     }
 
     pub fn live_rows(&self) -> u64 {
-        self.file().record_count().saturating_sub(self.deleted_rows())
+        self.file()
+            .record_count()
+            .saturating_sub(self.deleted_rows())
     }
 
     pub async fn deleted(&mut self, io: &FileIO) -> Result<&mut RoaringTreemap> {
@@ -146,8 +148,11 @@ impl LiveFiles {
     pub fn add(&mut self, files: Vec<DataFile>, spec_id: i32) {
         for data_file in files {
             let url = data_file.file_path().to_owned();
-            let entry = ManifestEntry::builder().status(ManifestStatus::Added).data_file(data_file);
-            self.data.insert(url, LiveFile::new(Arc::new(entry.build()), spec_id, true));
+            let entry = ManifestEntry::builder()
+                .status(ManifestStatus::Added)
+                .data_file(data_file);
+            self.data
+                .insert(url, LiveFile::new(Arc::new(entry.build()), spec_id, true));
         }
     }
 
@@ -157,7 +162,8 @@ impl LiveFiles {
             self.removed.insert(key(file.file()));
         }
         let delete_files = file.delete_files.iter();
-        self.removed.extend(delete_files.map(|entry| key(entry.data_file())));
+        self.removed
+            .extend(delete_files.map(|entry| key(entry.data_file())));
         Some(file)
     }
 
@@ -171,7 +177,12 @@ impl LiveFiles {
     }
 
     /// Writes the deletes that are new, and says what the snapshot is to change.
-    pub async fn finish(mut self, io: &FileIO, namer: &Namer, metadata: &TableMetadata) -> Result<Difference> {
+    pub async fn finish(
+        mut self,
+        io: &FileIO,
+        namer: &Namer,
+        metadata: &TableMetadata,
+    ) -> Result<Difference> {
         let emptied = self.data.iter().filter(|(_, file)| file.live_rows() == 0);
         for url in Vec::from_iter(emptied.map(|(url, _)| url.clone())) {
             self.remove(&url);
@@ -188,8 +199,14 @@ impl LiveFiles {
             }
             if let Some(positions) = live.deleted.as_ref().filter(|_| live.has_new_deletes) {
                 let superseded = live.delete_files.iter();
-                difference.removed.extend(superseded.map(|entry| key(entry.data_file())));
-                deletions.push(Deletion { file, spec_id, positions });
+                difference
+                    .removed
+                    .extend(superseded.map(|entry| key(entry.data_file())));
+                deletions.push(Deletion {
+                    file,
+                    spec_id,
+                    positions,
+                });
             }
         }
         let spec_ids: Vec<_> = deletions.iter().map(|deletion| deletion.spec_id).collect();
@@ -214,5 +231,8 @@ async fn write_deletes(
         let url = namer.data("-deletes.parquet");
         writes.push(deletes::write_positions(io, url, compression(metadata), deletion).boxed());
     }
-    stream::iter(writes).buffered(REQUESTS_AT_ONCE).try_collect().await
+    stream::iter(writes)
+        .buffered(REQUESTS_AT_ONCE)
+        .try_collect()
+        .await
 }

@@ -92,7 +92,10 @@ impl Reader {
         for file in self.list(snapshot).await? {
             reads.push(self.cached(file, cache).boxed());
         }
-        stream::iter(reads).buffered(REQUESTS_AT_ONCE).try_collect().await
+        stream::iter(reads)
+            .buffered(REQUESTS_AT_ONCE)
+            .try_collect()
+            .await
     }
 
     async fn cached(&self, file: ManifestFile, cache: &Cache) -> Result<Listed> {
@@ -155,11 +158,14 @@ impl Writer<'_> {
             entries.push(Entry::Added(Box::new(file)));
         }
         let is_removed = |entry: &ManifestEntryRef| removed.contains(&key(entry.data_file()));
-        let (losing, whole): (Vec<_>, Vec<_>) = old
-            .iter()
-            .partition(|listed| alive(listed).any(is_removed));
+        let (losing, whole): (Vec<_>, Vec<_>) =
+            old.iter().partition(|listed| alive(listed).any(is_removed));
         let mut kept = Vec::new();
-        for (listed, is_whole) in losing.into_iter().map(|own| (own, false)).chain(whole.into_iter().map(|own| (own, true))) {
+        for (listed, is_whole) in losing
+            .into_iter()
+            .map(|own| (own, false))
+            .chain(whole.into_iter().map(|own| (own, true)))
+        {
             let (kind, schema) = self.kind_of(listed);
             let count = alive(listed).count();
             let is_folded = count < ENTRIES_PER_MANIFEST / 2 && groups.contains_key(&kind);
@@ -202,9 +208,15 @@ impl Writer<'_> {
         (kind, schema.clone())
     }
 
-    async fn write_one(&self, kind: Kind, schema: &SchemaRef, entries: &[Entry]) -> Result<ManifestFile> {
+    async fn write_one(
+        &self,
+        kind: Kind,
+        schema: &SchemaRef,
+        entries: &[Entry],
+    ) -> Result<ManifestFile> {
         let spec = self.metadata.partition_spec_by_id(kind.spec_id);
-        let spec = spec.ok_or_else(|| Fault::internal("a manifest has an unknown partition spec"))?;
+        let spec =
+            spec.ok_or_else(|| Fault::internal("a manifest has an unknown partition spec"))?;
         let output = self.io.new_output(self.namer.manifest(".avro"));
         let builder = ManifestWriterBuilder::new(
             output.map_err(fault)?,
@@ -226,7 +238,9 @@ impl Writer<'_> {
 
     fn add(&self, writer: &mut ManifestWriter, entry: &Entry) -> iceberg::Result<()> {
         let (Entry::Kept(old) | Entry::Removed(old)) = entry else {
-            let Entry::Added(file) = entry else { return Ok(()) };
+            let Entry::Added(file) = entry else {
+                return Ok(());
+            };
             return writer.add_file((**file).clone(), self.metadata.next_sequence_number());
         };
         let file = old.data_file().clone();
@@ -235,10 +249,19 @@ impl Writer<'_> {
         if matches!(entry, Entry::Removed(_)) {
             return writer.add_delete_file(file, sequence, file_sequence);
         }
-        writer.add_existing_file(file, old.snapshot_id().unwrap_or_default(), sequence, file_sequence)
+        writer.add_existing_file(
+            file,
+            old.snapshot_id().unwrap_or_default(),
+            sequence,
+            file_sequence,
+        )
     }
 }
 
 pub fn alive(listed: &Listed) -> impl Iterator<Item = &ManifestEntryRef> {
-    listed.manifest.entries().iter().filter(|entry| entry.is_alive())
+    listed
+        .manifest
+        .entries()
+        .iter()
+        .filter(|entry| entry.is_alive())
 }

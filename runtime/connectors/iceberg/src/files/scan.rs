@@ -105,10 +105,14 @@ impl Scan {
     pub fn bounds(&self, group: &Group, id: i32) -> Bounds {
         let place = self.ids.iter().position(|&own| own == id)?;
         let (arrow, parquet) = (self.footer.schema(), self.footer.parquet_schema());
-        let converter = StatisticsConverter::try_new(arrow.field(place).name(), arrow, parquet).ok()?;
+        let converter =
+            StatisticsConverter::try_new(arrow.field(place).name(), arrow, parquet).ok()?;
         let group = [self.footer.metadata().row_group(group.index)];
-        let [lower, upper] = [converter.row_group_mins(group), converter.row_group_maxes(group)]
-            .map(|bound| Cells::new(&bound.ok()?).ok()?.get(0).as_bound());
+        let [lower, upper] = [
+            converter.row_group_mins(group),
+            converter.row_group_maxes(group),
+        ]
+        .map(|bound| Cells::new(&bound.ok()?).ok()?.get(0).as_bound());
         lower.zip(upper)
     }
 
@@ -125,15 +129,19 @@ impl Scan {
         let sizes = self.footer.metadata().row_group(group.index);
         let row_bytes = (sizes.total_byte_size() / sizes.num_rows().max(1)).max(1) as usize;
         let reader = reader(&self.input, self.size).await?;
-        let mut builder = ParquetRecordBatchStreamBuilder::new_with_metadata(reader, self.footer.clone())
-            .with_row_groups(vec![group.index])
-            .with_projection(mask)
-            .with_batch_size((BATCH_BYTES / row_bytes).clamp(1, BATCH_ROWS));
+        let mut builder =
+            ParquetRecordBatchStreamBuilder::new_with_metadata(reader, self.footer.clone())
+                .with_row_groups(vec![group.index])
+                .with_projection(mask)
+                .with_batch_size((BATCH_BYTES / row_bytes).clamp(1, BATCH_ROWS));
         if let Some(positions) = only {
-            let places = positions.iter().map(|position| (position - group.rows.start) as usize);
+            let places = positions
+                .iter()
+                .map(|position| (position - group.rows.start) as usize);
             let count = (group.rows.end - group.rows.start) as usize;
             let ranges = places.map(|place| place..place + 1);
-            builder = builder.with_row_selection(RowSelection::from_consecutive_ranges(ranges, count));
+            builder =
+                builder.with_row_selection(RowSelection::from_consecutive_ranges(ranges, count));
         }
         let found: Vec<_> = self.ids.iter().copied().filter(is_wanted).collect();
         let conformer = Conformer::new(fields, &found)?;
@@ -208,7 +216,10 @@ impl Conformer {
             };
             // Its own words could quote a value.
             arrays.push(array.map_err(|_| {
-                let message = format!("a data file has values for {} that are not {kind}", field.name());
+                let message = format!(
+                    "a data file has values for {} that are not {kind}",
+                    field.name()
+                );
                 Fault::intervene(Reason::TargetMisfit, message)
             })?);
         }

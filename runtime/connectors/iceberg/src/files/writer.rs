@@ -148,14 +148,21 @@ impl DataWriter {
     }
 
     async fn write_to(&mut self, partition: Struct, batch: &RecordBatch) -> Result<()> {
-        let found = self.open.iter().position(|file| file.partition == partition);
+        let found = self
+            .open
+            .iter()
+            .position(|file| file.partition == partition);
         let mut file = match found.and_then(|at| self.open.remove(at)) {
             Some(file) => file,
             None => {
                 let output = self.io.new_output(self.namer.data(".parquet"));
                 OpenFile {
                     partition,
-                    writer: self.builder.build(output.map_err(fault)?).await.map_err(fault)?,
+                    writer: self
+                        .builder
+                        .build(output.map_err(fault)?)
+                        .await
+                        .map_err(fault)?,
                     unbounded: BTreeSet::new(),
                 }
             }
@@ -189,10 +196,12 @@ impl DataWriter {
     /// would then skip the file wrongly. So such a field gets none, and nor do the items of lists.
     async fn close(&mut self, file: OpenFile) -> Result<()> {
         let fields = self.schema.as_struct();
-        let is_bounded = |id: &i32| fields.field_by_id(*id).is_some() && !file.unbounded.contains(id);
+        let is_bounded =
+            |id: &i32| fields.field_by_id(*id).is_some() && !file.unbounded.contains(id);
         for mut builder in file.writer.close().await.map_err(fault)? {
             let found = builder.build().map_err(Fault::internal)?;
-            let (mut lower, mut upper) = (found.lower_bounds().clone(), found.upper_bounds().clone());
+            let (mut lower, mut upper) =
+                (found.lower_bounds().clone(), found.upper_bounds().clone());
             lower.retain(|id, _| is_bounded(id));
             upper.retain(|id, _| is_bounded(id));
             builder
@@ -200,7 +209,8 @@ impl DataWriter {
                 .upper_bounds(upper)
                 .partition(file.partition.clone())
                 .partition_spec_id(self.spec.spec_id());
-            self.finished.push(builder.build().map_err(Fault::internal)?);
+            self.finished
+                .push(builder.build().map_err(Fault::internal)?);
         }
         Ok(())
     }

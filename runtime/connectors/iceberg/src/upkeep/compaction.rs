@@ -55,7 +55,10 @@ pub async fn run(warehouse: &Arc<Warehouse>, table: Table, scope: Scope) -> Resu
         Type::List(list) => !list.element_field.field_type.is_primitive(),
         other => !other.is_primitive(),
     };
-    let is_ours = matches!(ledger::descent(&metadata), Descent::Same | Descent::Compacted);
+    let is_ours = matches!(
+        ledger::descent(&metadata),
+        Descent::Same | Descent::Compacted
+    );
     let Some(snapshot) = metadata.current_snapshot() else {
         return Ok(0);
     };
@@ -75,23 +78,32 @@ pub async fn run(warehouse: &Arc<Warehouse>, table: Table, scope: Scope) -> Resu
         }
         written += if is_new { size } else { 0 };
         let rows = file.record_count().max(1);
-        partitions.entry((live.spec_id, file.partition())).or_default().push(Candidate {
-            url: url.clone(),
-            bytes: (u128::from(size) * u128::from(live.live_rows()) / u128::from(rows)) as u64,
-            is_worn: live.deleted_rows() * DELETED_ONE_IN >= rows,
-        });
+        partitions
+            .entry((live.spec_id, file.partition()))
+            .or_default()
+            .push(Candidate {
+                url: url.clone(),
+                bytes: (u128::from(size) * u128::from(live.live_rows()) / u128::from(rows)) as u64,
+                is_worn: live.deleted_rows() * DELETED_ONE_IN >= rows,
+            });
     }
     let budget = match scope {
         Scope::AfterCommit => BYTES_AFTER_COMMIT.max(TIMES_THE_COMMIT * written),
         Scope::Idle => BYTES_WHEN_IDLE,
     };
-    let groups = plan(partitions.into_values(), target_file_bytes(&metadata), budget);
+    let groups = plan(
+        partitions.into_values(),
+        target_file_bytes(&metadata),
+        budget,
+    );
     if groups.is_empty() {
         return Ok(0);
     }
 
     let key = metadata.current_schema().identifier_field_ids().min();
-    let leading = key.or(fields.first().map(|field| field.id)).unwrap_or_default();
+    let leading = key
+        .or(fields.first().map(|field| field.id))
+        .unwrap_or_default();
     let mut replaced = 0;
     for mut urls in groups {
         // In the order of their keys, as far as that goes.
@@ -108,7 +120,11 @@ pub async fn run(warehouse: &Arc<Warehouse>, table: Table, scope: Scope) -> Resu
 
 /// The groups of files to write again, each of one partition. The cheapest come first, and the last
 /// may pass the budget.
-fn plan(partitions: impl Iterator<Item = Vec<Candidate>>, file_bytes: u64, budget: u64) -> Vec<Vec<String>> {
+fn plan(
+    partitions: impl Iterator<Item = Vec<Candidate>>,
+    file_bytes: u64,
+    budget: u64,
+) -> Vec<Vec<String>> {
     let bytes = |group: &Vec<Candidate>| group.iter().map(|file| file.bytes).sum::<u64>();
     let mut groups = Vec::new();
     for files in partitions {
@@ -133,7 +149,9 @@ fn plan_partition(mut files: Vec<Candidate>, file_bytes: u64) -> Vec<Vec<Candida
     let (mut start, mut sum) = (0, 0);
     for (at, file) in files[..small].iter().enumerate() {
         // It would be written again for the sake of far less.
-        if file.bytes > TINY_BYTES.max(sum) && at > start + 1 || file.bytes > TINY_BYTES.max(2 * sum) {
+        if file.bytes > TINY_BYTES.max(sum) && at > start + 1
+            || file.bytes > TINY_BYTES.max(2 * sum)
+        {
             (start, sum) = (at, 0);
         }
         sum += file.bytes;
@@ -167,7 +185,11 @@ mod tests {
 
     fn file(number: usize, bytes: u64) -> Candidate {
         let (url, is_worn) = (number.to_string(), false);
-        Candidate { url, bytes, is_worn }
+        Candidate {
+            url,
+            bytes,
+            is_worn,
+        }
     }
 
     #[test]
@@ -179,7 +201,10 @@ mod tests {
                 for group in plan_partition(files.clone(), FILE_BYTES) {
                     let bytes = group.iter().map(|file| file.bytes).sum();
                     files.retain(|file| group.iter().all(|gone| gone.url != file.url));
-                    files.push(Candidate { bytes, ..group[0].clone() });
+                    files.push(Candidate {
+                        bytes,
+                        ..group[0].clone()
+                    });
                     rewritten += bytes;
                 }
                 files.retain(|file| file.bytes < FILE_BYTES / 2);
@@ -193,7 +218,10 @@ mod tests {
     #[test]
     fn a_large_file_is_written_again_only_once_it_is_worn() {
         let whole = file(0, FILE_BYTES);
-        let worn = Candidate { is_worn: true, ..file(1, FILE_BYTES) };
+        let worn = Candidate {
+            is_worn: true,
+            ..file(1, FILE_BYTES)
+        };
         let planned = plan([vec![whole, worn, file(2, 10)]].into_iter(), FILE_BYTES, 1);
         assert_eq!(planned, [["1"]]);
     }

@@ -22,7 +22,9 @@ pub async fn run(warehouse: &Warehouse, table: Table, cutoff_ms: i64) -> Result<
     if snapshot_ids.is_empty() {
         return Ok(table);
     }
-    let mut requirements = vec![TableRequirement::UuidMatch { uuid: metadata.uuid() }];
+    let mut requirements = vec![TableRequirement::UuidMatch {
+        uuid: metadata.uuid(),
+    }];
     for (name, reference) in refs {
         requirements.push(TableRequirement::RefSnapshotIdMatch {
             r#ref: name,
@@ -36,7 +38,10 @@ pub async fn run(warehouse: &Warehouse, table: Table, cutoff_ms: i64) -> Result<
         }
     }
     updates.push(TableUpdate::RemoveSnapshots { snapshot_ids });
-    let committed = warehouse.catalog.commit(&table, requirements, updates).await?;
+    let committed = warehouse
+        .catalog
+        .commit(&table, requirements, updates)
+        .await?;
     Ok(committed.unwrap_or(table))
 }
 
@@ -44,13 +49,18 @@ pub async fn run(warehouse: &Warehouse, table: Table, cutoff_ms: i64) -> Result<
 /// branch or the table's own settings keep them.
 fn expired(metadata: &TableMetadata, refs: &Refs, mut cutoff_ms: i64, now_ms: i64) -> Vec<i64> {
     let (mut fewest, mut age_ms) = (None, None);
-    if let Some(SnapshotRetention::Branch { min_snapshots_to_keep, max_snapshot_age_ms, .. }) =
-        refs.get(MAIN_BRANCH).map(|main| &main.retention)
+    if let Some(SnapshotRetention::Branch {
+        min_snapshots_to_keep,
+        max_snapshot_age_ms,
+        ..
+    }) = refs.get(MAIN_BRANCH).map(|main| &main.retention)
     {
         (fewest, age_ms) = (min_snapshots_to_keep.map(i64::from), *max_snapshot_age_ms);
     }
     let property = |key: &str| metadata.properties().get(key)?.parse::<i64>().ok();
-    let fewest = fewest.or(property("history.expire.min-snapshots-to-keep")).unwrap_or(1);
+    let fewest = fewest
+        .or(property("history.expire.min-snapshots-to-keep"))
+        .unwrap_or(1);
     if let Some(age_ms) = age_ms.or(property("history.expire.max-snapshot-age-ms")) {
         cutoff_ms = cutoff_ms.min(now_ms.saturating_sub(age_ms));
     }
@@ -79,8 +89,14 @@ fn expired(metadata: &TableMetadata, refs: &Refs, mut cutoff_ms: i64, now_ms: i6
     for snapshot in metadata.snapshots() {
         let id = snapshot.snapshot_id();
         // A snapshot that only a tag had kept has outlived its child, and its place in the log.
-        let is_ours = snapshot.summary().additional_properties.contains_key("tailrace.position");
-        let replaced = replaced_ms.get(&id).copied().or(is_ours.then(|| snapshot.timestamp_ms()));
+        let is_ours = snapshot
+            .summary()
+            .additional_properties
+            .contains_key("tailrace.position");
+        let replaced = replaced_ms
+            .get(&id)
+            .copied()
+            .or(is_ours.then(|| snapshot.timestamp_ms()));
         if !kept.contains(&id) && replaced.is_some_and(|replaced_ms| replaced_ms < cutoff_ms) {
             expired.push(id);
         }

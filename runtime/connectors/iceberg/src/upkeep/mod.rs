@@ -64,7 +64,8 @@ impl Upkeep {
             return Ok(());
         };
         let retention = self.warehouse.retention;
-        let cutoff_ms = now_ms().saturating_sub(retention.as_millis().try_into().unwrap_or(i64::MAX));
+        let cutoff_ms =
+            now_ms().saturating_sub(retention.as_millis().try_into().unwrap_or(i64::MAX));
         self.warehouse.catalog.tidy(&table, cutoff_ms).await?;
         match ledger::descent(&table.metadata) {
             Descent::Same => {}
@@ -81,7 +82,10 @@ impl Upkeep {
             // Set first, so that a sweep which fails is not tried at every commit.
             self.notes().entry(name.clone()).or_default().swept = Some(Instant::now());
             table = expiry::run(&self.warehouse, table, cutoff_ms).await?;
-            let sweep = Sweep { idle_since, written_before_ms: cutoff_ms };
+            let sweep = Sweep {
+                idle_since,
+                written_before_ms: cutoff_ms,
+            };
             sweep.run(&self.warehouse, &table).await?;
         }
         let idle_after = IDLE_AFTER.max(2 * self.warehouse.commit_interval);
@@ -100,9 +104,14 @@ impl Upkeep {
     /// Records that another engine has only compacted the table, while its history still shows that.
     async fn vouch(&self, table: &Table) -> Result<()> {
         if let Some(snapshot) = table.metadata.current_snapshot() {
-            let updates = vec![TableUpdate::SetProperties { updates: ledger::vouch_for(snapshot) }];
+            let updates = vec![TableUpdate::SetProperties {
+                updates: ledger::vouch_for(snapshot),
+            }];
             let required = requirements(&table.metadata);
-            self.warehouse.catalog.commit(table, required, updates).await?;
+            self.warehouse
+                .catalog
+                .commit(table, required, updates)
+                .await?;
         }
         Ok(())
     }
@@ -111,7 +120,10 @@ impl Upkeep {
         let Some(table) = self.warehouse.load(name).await? else {
             return Ok(());
         };
-        let sweep = Sweep { idle_since: Some(era), written_before_ms: i64::MAX };
+        let sweep = Sweep {
+            idle_since: Some(era),
+            written_before_ms: i64::MAX,
+        };
         sweep.run(&self.warehouse, &table).await
     }
 }

@@ -28,7 +28,9 @@ pub struct Sweep {
 impl Sweep {
     pub async fn run(&self, warehouse: &Warehouse, earlier: &Table) -> Result<()> {
         let metadata = &earlier.metadata;
-        let sequence = metadata.current_snapshot().map_or(0, |own| own.sequence_number());
+        let sequence = metadata
+            .current_snapshot()
+            .map_or(0, |own| own.sequence_number());
         let mut needless = HashMap::new();
         for folder in names::folders(metadata) {
             for file in earlier.storage.list(&folder).await? {
@@ -65,7 +67,10 @@ async fn spare_reachable(table: &Table, needless: &mut HashMap<String, String>) 
     let mut lists = stream::iter(lists).buffer_unordered(REQUESTS_AT_ONCE);
     let (mut manifests, mut seen) = (Vec::new(), HashSet::new());
     while let Some(list) = lists.try_next().await? {
-        manifests.extend(list.into_iter().filter(|own| seen.insert(own.manifest_path.clone())));
+        manifests.extend(
+            list.into_iter()
+                .filter(|own| seen.insert(own.manifest_path.clone())),
+        );
     }
     let mut reads = Vec::new();
     for manifest in &manifests {
