@@ -19,6 +19,7 @@ test: rust servers
 	TAILRACE_IMAGE=$${TAILRACE_IMAGE:-$(abspath $(TARGET))/image/debug.tar} $(TEST) --test suite
 
 test-full:
+	scripts/install spark
 	TAILRACE_MATRIX=full $(MAKE) test
 
 test-upgrade: rust servers
@@ -73,4 +74,4 @@ rust:
 
 servers:
 	scripts/install mysql-8.0 mysql-8.4 mysql-9 mariadb mariadb-11.8 postgres-15 postgres-18 pgbouncer locales minio kubernetes node
-	scripts/install kafka debezium clickhouse opensearch elasticsearch redis hbase mongodb
+	scripts/install kafka debezium clickhouse opensearch elasticsearch redis hbase mongodb iceberg-readers iceberg-catalog
