@@ -5,6 +5,7 @@ pub mod checkpoint;
 pub mod cluster;
 pub mod contents;
 pub mod database;
+pub mod iceberg;
 pub mod java;
 pub mod job;
 pub mod kafka;

@@ -20,7 +20,7 @@ use crate::mysql::{PASSWORD, RUNTIME};
 /// Puts a store back as it was when this was made.
 pub type Backup<'a> = Box<dyn FnOnce() -> Result<()> + 'a>;
 
-fn http(method: Method, port: u16, path: &str, body: &str) -> Result<String> {
+pub(crate) fn http(method: Method, port: u16, path: &str, body: &str) -> Result<String> {
     let client = reqwest::Client::builder()
         .no_proxy()
         .tls_certs_only([])
