@@ -27,6 +27,7 @@ pub fn add(suite: &mut Suite) {
         "elasticsearch",
         "redis",
         "hbase",
+        "iceberg",
     ] {
         for parent in [Parent::Whole, Parent::Filtered, Parent::NotCaptured] {
             let tier = Tier::sample_if(sink.contains("sink") || parent == Parent::Whole);

@@ -16,6 +16,7 @@ mod day_two;
 mod debezium;
 mod health;
 mod hostile_files;
+mod iceberg;
 mod imports;
 mod init;
 mod kafka;
@@ -79,8 +80,10 @@ use anyhow::{Result, anyhow, bail};
 use libtest_mimic::{Arguments, Trial};
 use tailrace_e2e::{
     database::Database,
+    iceberg::{Catalog, Lake, Readers, Storage},
     job::Job,
     kafka::Kafka,
+    minio::Minio,
     mongodb::MongoDb,
     mysql::{Flavor, GTIDS, MySql},
     postgres::{Postgres, Version},
@@ -211,6 +214,20 @@ impl Lab {
         self.only("redis", Redis::start)
     }
 
+    /// A warehouse for one test, whose new tables have this format.
+    pub fn lake(&self, storage: Storage, format: u8) -> Result<Lake> {
+        let readers = self.only("iceberg-readers", Readers::start)?;
+        let bucket = || self.only("iceberg-bucket", || Minio::start("127.0.0.1"));
+        match storage {
+            Storage::Folder => Lake::in_folder(readers, format),
+            Storage::Bucket => Ok(Lake::in_bucket(readers, format, bucket()?)),
+            Storage::Catalog => {
+                let catalog = self.only("iceberg-catalog", || Catalog::start(bucket()?))?;
+                Ok(Lake::in_catalog(readers, format, catalog))
+            }
+        }
+    }
+
     pub fn any(&self, name: &'static str) -> Result<Arc<dyn Server>> {
         Ok(match name {
             "kafka" => self.kafka()?,
@@ -219,6 +236,7 @@ impl Lab {
             "redis" => self.redis()?,
             "clickhouse" => self.only("clickhouse", ClickHouse::start)?,
             "hbase" => self.only("hbase", HBase::start)?,
+            "iceberg" => self.only::<Lake>("iceberg", || self.lake(Storage::Folder, 2))?,
             "stdout" => self.only::<Stdout>("stdout", || Ok(Stdout::default()))?,
             _ if name.starts_with("pg-") => self.postgres(name)?,
             _ => self.server(name)?,
@@ -488,6 +506,7 @@ fn main() -> Result<ExitCode> {
         kubernetes::add,
         // Last, as their servers take some of the machine even when idle.
         conformance::add,
+        iceberg::add,
         stale_rows::add,
         kafka::add,
         debezium::add,

@@ -54,6 +54,9 @@ const SQL_TESTS: [(&str, SqlTest); 10] = [
     ("complete", complete),
 ];
 
+/// The last release does not have these.
+const UNRELEASED_SINKS: [&str; 1] = ["Iceberg"];
+
 pub fn add(suite: &mut Suite) {
     if release().is_err() {
         return;
@@ -70,6 +73,9 @@ pub fn add(suite: &mut Suite) {
     }
     let mut turn = 0;
     for sink in SINKS {
+        if UNRELEASED_SINKS.contains(&sink.title) {
+            continue;
+        }
         for &delivery in sink.deliveries {
             let (source, sink) = (SOURCES[turn % SOURCES.len()].servers[0], sink.servers[0]);
             turn += 1;

@@ -118,6 +118,13 @@ pub const SINKS: &[Sink] = &[
         fences: true,
     },
     Sink {
+        title: "Iceberg",
+        servers: &["iceberg"],
+        form: Form::Keys,
+        deliveries: &[ExactlyOnce, TwoPhase],
+        fences: true,
+    },
+    Sink {
         title: "Standard output",
         servers: &["stdout"],
         form: Form::Events,

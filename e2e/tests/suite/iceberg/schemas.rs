@@ -1,0 +1,112 @@
+//! Columns that evolve by field id, and changes that take a new snapshot.
+
+use anyhow::{Result, ensure};
+use tailrace_e2e::iceberg::{
+    Reader,
+    Storage::{Catalog, Folder},
+};
+
+use super::{
+    LakeJob, MYSQL, POSTGRES, TABLES, begin, follow, lake_test, table, until_equal, write,
+};
+use crate::Suite;
+
+pub fn add(suite: &mut Suite) {
+    lake_test!(suite, columns_evolve_by_field_id,
+        Sample: [(MYSQL, Catalog, 2), (POSTGRES, Folder, 3)],
+        Full: [(MYSQL, Folder, 3), (POSTGRES, Catalog, 2)],
+    );
+    lake_test!(suite, any_other_change_is_one_commit,
+        Sample: [(MYSQL, Catalog, 3)],
+        Full: [(POSTGRES, Folder, 2)],
+    );
+    lake_test!(suite, a_table_that_goes_is_emptied_and_keeps_its_history,
+        Sample: [(MYSQL, Folder, 2)],
+        Full: [(POSTGRES, Catalog, 3)],
+    );
+}
+
+fn columns_evolve_by_field_id(job: &mut LakeJob<'_>) -> Result<()> {
+    begin(
+        job,
+        "CREATE TABLE t (id INT PRIMARY KEY, note VARCHAR(9), n INT, price DECIMAL(6,2), gone INT);
+         INSERT INTO t VALUES (1, 'a', 1, 1.25, 1), (2, 'b', 2, 2.5, 2), (3, 'c', 3, NULL, 3)",
+    )?;
+    let t = table(job, "t");
+    let (note, gone) = (t.field("note")?, t.field("gone")?);
+    for change in [
+        // With no row after it. chdb knows nothing of format 3's initial-default.
+        "ALTER TABLE t ADD COLUMN flag INT NOT NULL DEFAULT 7, ADD COLUMN tag VARCHAR(9) DEFAULT 'it''s'",
+        "UPDATE t SET tag = NULL, flag = 8 WHERE id = 1",
+        "ALTER TABLE t ADD COLUMN due DATE; UPDATE t SET due = '2024-02-29' WHERE id = 1",
+        "ALTER TABLE t RENAME COLUMN note TO remark",
+        "ALTER TABLE t DROP COLUMN gone",
+        "ALTER TABLE t ADD COLUMN gone INT; UPDATE t SET gone = 9 WHERE id = 2",
+    ] {
+        follow(job, change)?;
+    }
+    ensure!(t.field("remark")? == note, "{}", t.metadata()?);
+    ensure!(t.field("gone")?.id != gone.id, "{}", t.metadata()?);
+    job.ensure_no_snapshot_repeated()?;
+
+    for (column, to, kind, value) in [
+        ("price", "DECIMAL(20,2)", "decimal(20,2)", "123456789012.5"),
+        ("n", "BIGINT", "long", "5000000000"),
+        ("id", "BIGINT", "long", "6000000000"),
+    ] {
+        let before = t.field(column)?;
+        write(job, &job.source.retype("t", column, to))?;
+        follow(
+            job,
+            &format!("UPDATE t SET {column} = {value} WHERE id = 3"),
+        )?;
+        let after = t.field(column)?;
+        ensure!(
+            after.id == before.id && after.kind == kind,
+            "{column} was {before:?}, and is {after:?}"
+        );
+    }
+    // Its key is found in a file that has the narrow type.
+    follow(job, "DELETE FROM t WHERE id = 2")?;
+    // PostgreSQL rewrites a table to widen an integer, which the job cannot tell from new values.
+    if job.source.kind() == "mysql" {
+        job.ensure_no_snapshot_repeated()?;
+    }
+    Ok(())
+}
+
+fn any_other_change_is_one_commit(job: &mut LakeJob<'_>) -> Result<()> {
+    begin(job, TABLES)?;
+    let t = table(job, "t");
+    let (before, first) = (t.commits()?, t.last_snapshot()?);
+    write(job, &job.source.retype("t", "v", "VARCHAR(20)"))?;
+    job.until("the new type", |_| {
+        let field = t.field("v")?;
+        ensure!(field.kind == "string", "it is {field:?}");
+        Ok(())
+    })?;
+    // The type came with the rows.
+    let rows = t.rows(Reader::PyIceberg)?;
+    ensure!(
+        rows.len() == 3 && rows.iter().all(|row| row.get("v") == row.get("id")),
+        "{rows:?}"
+    );
+    until_equal(job)?;
+    job.settle()?;
+    ensure!(t.commits()? == before + 1, "{:?}", t.snapshots()?);
+    ensure!(t.rows_at(&first)?.len() == 3, "the history is lost");
+    follow(job, "UPDATE t SET v = 'text' WHERE id = 1")
+}
+
+fn a_table_that_goes_is_emptied_and_keeps_its_history(job: &mut LakeJob<'_>) -> Result<()> {
+    begin(job, TABLES)?;
+    let (t, heap) = (table(job, "t"), table(job, "heap"));
+    let (of_t, of_heap) = (t.last_snapshot()?, heap.last_snapshot()?);
+    follow(job, "ALTER TABLE t RENAME TO u; DROP TABLE heap")?;
+    ensure!(t.rows_at(&of_t)?.len() == 3 && heap.rows_at(&of_heap)?.len() == 2);
+    follow(
+        job,
+        "CREATE TABLE t (code VARCHAR(5) PRIMARY KEY, v DATE);
+         INSERT INTO t VALUES ('a', '2024-02-29'); DELETE FROM u WHERE id = 1",
+    )
+}
