@@ -65,7 +65,7 @@ fuzz: rust
 	scripts/fuzz $(SECONDS_EACH)
 
 bench: rust image
-	scripts/install mysql-8.0 mysql-8.4 postgres-18 minio kubernetes node sysbench debezium flink seatunnel
+	scripts/install mysql-8.0 mysql-8.4 postgres-18 minio kubernetes node sysbench debezium flink seatunnel iceberg-readers
 	$(BUILD) --bins
 	TAILRACE_BIN=$(abspath $(TARGET))/release/tailrace $(TARGET)/debug/bench $(BENCH)
 

@@ -157,7 +157,7 @@ impl Answer {
                 "authentication failed, so check the token or oauth in",
             ),
             403 => (Reason::AccessDenied, "grant that to the account in"),
-            300..400 => (
+            300..=399 => (
                 Reason::SinkMisconfigured,
                 "redirects are not followed, so give the final uri in",
             ),
