@@ -56,7 +56,9 @@ spec:
                       rule: self == oldSelf
                   interval:
                     default: 10s
-                    description: How often a checkpoint is stored, as a Go duration such as 1m30s.
+                    description: |-
+                      How often a checkpoint is stored, as a Go duration such as 1m30s. For an Iceberg sink, its
+                      commitInterval counts instead.
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
@@ -570,7 +572,8 @@ spec:
                     description: |-
                       ExactlyOnce commits rows together with a ledger entry, and is the default for MySQL,
                       PostgreSQL and Kafka. TwoPhase commits through prepared transactions at each checkpoint, in
-                      MySQL and PostgreSQL. AtLeastOnce keeps no ledger, and is all that the other sinks have.
+                      MySQL and PostgreSQL. Iceberg is always written exactly once. AtLeastOnce keeps no ledger,
+                      and is all that the other sinks have.
                     enum:
                     - ExactlyOnce
                     - TwoPhase
@@ -894,6 +897,357 @@ spec:
                     required:
                     - host
                     type: object
+                  iceberg:
+                    description: A warehouse of Apache Iceberg tables, on S3 or in a folder.
+                    nullable: true
+                    properties:
+                      catalog:
+                        description: A REST catalog. With none, readers open a table by its path.
+                        nullable: true
+                        properties:
+                          oauth:
+                            description: OAuth client credentials, with which the job gets its tokens.
+                            nullable: true
+                            properties:
+                              clientId:
+                                description: The client's id.
+                                type: string
+                              clientSecret:
+                                description: The client's secret.
+                                properties:
+                                  env:
+                                    description: An environment variable. Works with `tailrace run` only.
+                                    nullable: true
+                                    type: string
+                                  secretKeyRef:
+                                    description: A key of a Secret in the job's namespace.
+                                    nullable: true
+                                    properties:
+                                      key:
+                                        description: The key within the Secret.
+                                        type: string
+                                      name:
+                                        description: The Secret's name.
+                                        type: string
+                                    required:
+                                    - key
+                                    - name
+                                    type: object
+                                type: object
+                                x-kubernetes-validations:
+                                - message: needs a secretKeyRef; env works with `tailrace run` only
+                                  rule: has(self.secretKeyRef) && !has(self.env)
+                              scope:
+                                description: The scope to ask for. Default catalog.
+                                nullable: true
+                                type: string
+                              tokenUri:
+                                description: The token endpoint. Default <uri>/v1/oauth/tokens.
+                                nullable: true
+                                type: string
+                            required:
+                            - clientId
+                            - clientSecret
+                            type: object
+                          tls:
+                            description: Which certificates are trusted and shown, for an https:// uri.
+                            nullable: true
+                            properties:
+                              ca:
+                                description: The PEM certificates to trust, in place of the public authorities.
+                                nullable: true
+                                properties:
+                                  env:
+                                    description: An environment variable. Works with `tailrace run` only.
+                                    nullable: true
+                                    type: string
+                                  secretKeyRef:
+                                    description: A key of a Secret in the job's namespace.
+                                    nullable: true
+                                    properties:
+                                      key:
+                                        description: The key within the Secret.
+                                        type: string
+                                      name:
+                                        description: The Secret's name.
+                                        type: string
+                                    required:
+                                    - key
+                                    - name
+                                    type: object
+                                type: object
+                                x-kubernetes-validations:
+                                - message: needs a secretKeyRef; env works with `tailrace run` only
+                                  rule: has(self.secretKeyRef) && !has(self.env)
+                              cert:
+                                description: A PEM client certificate.
+                                nullable: true
+                                properties:
+                                  env:
+                                    description: An environment variable. Works with `tailrace run` only.
+                                    nullable: true
+                                    type: string
+                                  secretKeyRef:
+                                    description: A key of a Secret in the job's namespace.
+                                    nullable: true
+                                    properties:
+                                      key:
+                                        description: The key within the Secret.
+                                        type: string
+                                      name:
+                                        description: The Secret's name.
+                                        type: string
+                                    required:
+                                    - key
+                                    - name
+                                    type: object
+                                type: object
+                                x-kubernetes-validations:
+                                - message: needs a secretKeyRef; env works with `tailrace run` only
+                                  rule: has(self.secretKeyRef) && !has(self.env)
+                              key:
+                                description: The client certificate's PEM key.
+                                nullable: true
+                                properties:
+                                  env:
+                                    description: An environment variable. Works with `tailrace run` only.
+                                    nullable: true
+                                    type: string
+                                  secretKeyRef:
+                                    description: A key of a Secret in the job's namespace.
+                                    nullable: true
+                                    properties:
+                                      key:
+                                        description: The key within the Secret.
+                                        type: string
+                                      name:
+                                        description: The Secret's name.
+                                        type: string
+                                    required:
+                                    - key
+                                    - name
+                                    type: object
+                                type: object
+                                x-kubernetes-validations:
+                                - message: needs a secretKeyRef; env works with `tailrace run` only
+                                  rule: has(self.secretKeyRef) && !has(self.env)
+                              mode:
+                                default: VerifyFull
+                                description: |-
+                                  VerifyFull checks the certificate and the host name, VerifyCA the certificate alone, Require
+                                  encrypts without checking, and Disable does not encrypt.
+                                enum:
+                                - VerifyFull
+                                - VerifyCA
+                                - Require
+                                - Disable
+                                type: string
+                            type: object
+                            x-kubernetes-validations:
+                            - message: needs both cert and key, or neither
+                              rule: has(self.cert) == has(self.key)
+                            - message: needs a ca with mode VerifyCA
+                              rule: self.mode != 'VerifyCA' || has(self.ca)
+                            - message: has a ca that its mode would not check; use VerifyFull or VerifyCA
+                              rule: '!has(self.ca) || self.mode == ''VerifyFull'' || self.mode == ''VerifyCA'''
+                            - message: has a cert, but its mode is Disable
+                              rule: '!has(self.cert) || self.mode != ''Disable'''
+                          token:
+                            description: A bearer token. Give at most one of token and oauth.
+                            nullable: true
+                            properties:
+                              env:
+                                description: An environment variable. Works with `tailrace run` only.
+                                nullable: true
+                                type: string
+                              secretKeyRef:
+                                description: A key of a Secret in the job's namespace.
+                                nullable: true
+                                properties:
+                                  key:
+                                    description: The key within the Secret.
+                                    type: string
+                                  name:
+                                    description: The Secret's name.
+                                    type: string
+                                required:
+                                - key
+                                - name
+                                type: object
+                            type: object
+                            x-kubernetes-validations:
+                            - message: needs a secretKeyRef; env works with `tailrace run` only
+                              rule: has(self.secretKeyRef) && !has(self.env)
+                          uri:
+                            description: Its URL, without /v1.
+                            maxLength: 1024
+                            type: string
+                          warehouse:
+                            description: The catalog's own name for the warehouse, if it serves several.
+                            nullable: true
+                            type: string
+                        required:
+                        - uri
+                        type: object
+                        x-kubernetes-validations:
+                        - message: uri must be an http:// or https:// URL with no credentials in it
+                          rule: (self.uri.startsWith('https://') || self.uri.startsWith('http://')) && !self.uri.contains('@')
+                        - message: takes a token or oauth, not both
+                          rule: '!has(self.token) || !has(self.oauth)'
+                        - message: tls has no meaning with an http:// uri; remove it, or use https://
+                          rule: '!has(self.tls) || self.uri.startsWith(''https://'')'
+                      commitInterval:
+                        default: 1m
+                        description: |-
+                          How often changes are committed, as a Go duration. Each commit is a checkpoint, so this takes
+                          the place of spec.checkpoint.interval.
+                        maxLength: 32
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a duration from 10ms to 24h, with its unit, such as 10s or 1m30s
+                          rule: self.matches('^([0-9]*[.]?[0-9]+(ns|us|µs|ms|s|m|h))+$') && duration(self) >= duration('10ms') && duration(self) <= duration('24h')
+                      formatVersion:
+                        default: 2
+                        description: 'The format of new tables: 2, with position deletes, or 3, with deletion vectors.'
+                        format: uint8
+                        maximum: 3.0
+                        minimum: 2.0
+                        type: integer
+                      s3:
+                        description: How to reach the bucket. It may be left out if the catalog vends credentials.
+                        nullable: true
+                        properties:
+                          credentials:
+                            description: Static keys. Give exactly one of credentials and workloadIdentity.
+                            nullable: true
+                            properties:
+                              accessKeyId:
+                                description: The access key's id.
+                                properties:
+                                  env:
+                                    description: An environment variable. Works with `tailrace run` only.
+                                    nullable: true
+                                    type: string
+                                  secretKeyRef:
+                                    description: A key of a Secret in the job's namespace.
+                                    nullable: true
+                                    properties:
+                                      key:
+                                        description: The key within the Secret.
+                                        type: string
+                                      name:
+                                        description: The Secret's name.
+                                        type: string
+                                    required:
+                                    - key
+                                    - name
+                                    type: object
+                                type: object
+                                x-kubernetes-validations:
+                                - message: needs a secretKeyRef; env works with `tailrace run` only
+                                  rule: has(self.secretKeyRef) && !has(self.env)
+                              secretAccessKey:
+                                description: The access key's secret.
+                                properties:
+                                  env:
+                                    description: An environment variable. Works with `tailrace run` only.
+                                    nullable: true
+                                    type: string
+                                  secretKeyRef:
+                                    description: A key of a Secret in the job's namespace.
+                                    nullable: true
+                                    properties:
+                                      key:
+                                        description: The key within the Secret.
+                                        type: string
+                                      name:
+                                        description: The Secret's name.
+                                        type: string
+                                    required:
+                                    - key
+                                    - name
+                                    type: object
+                                type: object
+                                x-kubernetes-validations:
+                                - message: needs a secretKeyRef; env works with `tailrace run` only
+                                  rule: has(self.secretKeyRef) && !has(self.env)
+                            required:
+                            - accessKeyId
+                            - secretAccessKey
+                            type: object
+                          endpoint:
+                            description: The URL of an S3-compatible store. By default Amazon's own.
+                            nullable: true
+                            type: string
+                          region:
+                            description: The bucket's region. Default us-east-1.
+                            nullable: true
+                            type: string
+                          workloadIdentity:
+                            description: Set to {} to use the identity of the pod or the machine.
+                            nullable: true
+                            type: object
+                        type: object
+                        x-kubernetes-validations:
+                        - message: 'needs exactly one of credentials and `workloadIdentity: {}`'
+                          rule: has(self.credentials) != has(self.workloadIdentity)
+                      snapshotRetention:
+                        default: 24h
+                        description: |-
+                          How long a snapshot stays once a later one has replaced it, as a Go duration from 1s to
+                          87600h. It must outlast the longest query.
+                        maxLength: 32
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a duration from 1s to 87600h, such as 720h for 30 days; leave it out for the default
+                          rule: self.matches('^([0-9]*[.]?[0-9]+(ns|us|µs|ms|s|m|h))+$') && duration(self) >= duration('1s') && duration(self) <= duration('87600h')
+                      tables:
+                        description: |-
+                          Partition specs and properties. A table gets the properties of every rule that matches it, and
+                          the last partitionBy.
+                        items:
+                          description: How some Iceberg tables are laid out.
+                          properties:
+                            match:
+                              description: Patterns of the tables' names in the sink, as in spec.source.tables.
+                              items:
+                                type: string
+                              minItems: 1
+                              type: array
+                            partitionBy:
+                              description: |-
+                                Each is a column, or year(column), month(column), day(column), hour(column),
+                                bucket(16, column) or truncate(10, column).
+                              items:
+                                type: string
+                              maxItems: 16
+                              type: array
+                            properties:
+                              additionalProperties:
+                                type: string
+                              description: Table properties, such as write.target-file-size-bytes.
+                              maxProperties: 100
+                              type: object
+                          required:
+                          - match
+                          type: object
+                        maxItems: 1000
+                        type: array
+                      warehouse:
+                        description: |-
+                          s3://bucket/prefix, or file:///folder outside a cluster. A new table is made at
+                          <warehouse>/<schema>/<table>. With a catalog it may be left out, and the catalog chooses.
+                        maxLength: 1024
+                        nullable: true
+                        type: string
+                    type: object
+                    x-kubernetes-validations:
+                    - message: needs a warehouse, such as s3://bucket/prefix, or a catalog
+                      rule: has(self.warehouse) || has(self.catalog)
+                    - message: 'warehouse must be s3://bucket/prefix: a folder does not outlive its pod'
+                      rule: '!has(self.warehouse) || self.warehouse.startsWith(''s3://'')'
+                    - message: 'with no catalog it needs s3, with credentials or `workloadIdentity: {}`'
+                      rule: has(self.s3) || has(self.catalog)
                   kafka:
                     description: A Kafka cluster, which gets every change as Debezium's JSON.
                     nullable: true
@@ -1672,7 +2026,7 @@ spec:
                     type: object
                   stateSchema:
                     default: tailrace
-                    description: The schema in the sink that holds Tailrace's own records.
+                    description: The schema in the sink that holds Tailrace's own records. An Iceberg sink has none.
                     type: string
                   stdout:
                     description: |-
@@ -1786,12 +2140,14 @@ spec:
                     type: string
                 type: object
                 x-kubernetes-validations:
-                - message: 'needs a server: exactly one of `mysql`, `postgres`, `kafka`, `clickhouse`, `elasticsearch`, `redis` and `hbase`'
-                  rule: '[has(self.mysql), has(self.postgres), has(self.kafka), has(self.clickhouse), has(self.elasticsearch), has(self.redis), has(self.hbase), has(self.stdout)].exists_one(given, given)'
+                - message: 'needs a server: exactly one of `mysql`, `postgres`, `kafka`, `clickhouse`, `elasticsearch`, `redis`, `hbase` and `iceberg`'
+                  rule: '[has(self.mysql), has(self.postgres), has(self.kafka), has(self.clickhouse), has(self.elasticsearch), has(self.redis), has(self.hbase), has(self.iceberg), has(self.stdout)].exists_one(given, given)'
                 - message: stdout would put rows in the pods' logs; it works with `tailrace run` only
                   rule: '!has(self.stdout)'
                 - message: this sink cannot give that delivery; leave it out
-                  rule: '!has(self.delivery) || self.delivery == ''AtLeastOnce'' || has(self.mysql) || has(self.postgres) || (has(self.kafka) && self.delivery == ''ExactlyOnce'')'
+                  rule: '!has(self.delivery) || self.delivery == ''AtLeastOnce'' || has(self.mysql) || has(self.postgres) || has(self.iceberg) || (has(self.kafka) && self.delivery == ''ExactlyOnce'')'
+                - message: Iceberg is always written exactly once; leave delivery out
+                  rule: '!has(self.iceberg) || !has(self.delivery) || self.delivery != ''AtLeastOnce'''
               source:
                 description: Where the rows come from.
                 properties:
