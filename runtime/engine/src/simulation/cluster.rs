@@ -234,7 +234,13 @@ impl Cluster {
             }
             Disturbance::Savepoint => self.take_or_restore_savepoint(node).await,
             Disturbance::BackUpOrRestoreSink => {
-                if world.lock().back_up_or_restore_sink() {
+                let is_lake = world.lock().scenario.sink.is_lake();
+                let went_back = if is_lake {
+                    world.one_in(2) && world.lock().roll_back_table()
+                } else {
+                    world.lock().back_up_or_restore_sink()
+                };
+                if went_back {
                     self.announce();
                 }
             }
@@ -294,10 +300,13 @@ impl Cluster {
         self.name_coordinator(node);
     }
 
-    /// The job's latest, if it is stored and the sink's ledger shows that it has its rows.
+    /// The job's latest, if it is stored and the sink's ledger shows that it has its rows. A lake
+    /// needs no ledger.
     async fn usable_savepoint(&self) -> Option<String> {
         let scenario = self.world.lock().scenario.clone();
-        if scenario.sink != SinkKind::Tables || scenario.delivery == Delivery::AtLeastOnce {
+        let has_ledger =
+            scenario.sink == SinkKind::Tables && scenario.delivery != Delivery::AtLeastOnce;
+        if !has_ledger && !scenario.sink.is_lake() {
             return None;
         }
         let job = self.plan().job.checkpoint_id();
@@ -311,6 +320,9 @@ impl Cluster {
             .latest()
             .await
             .unwrap()?;
+        if scenario.sink.is_lake() {
+            return Some(path);
+        }
         let sealed = self.world.lock().sink.registration(&job)?.sealed;
         if sealed > saved.header.sealed {
             Some(path)

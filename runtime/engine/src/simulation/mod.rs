@@ -1,8 +1,8 @@
 //! The real engine over a fake source, sink, store and network, in simulated time. One seed gives
 //! one run.
 //!
-//! The seed picks a [`Scenario`](scenario::Scenario): a sink of tables, keys or events, and a
-//! delivery mode. While the source takes rows and DDL, nodes crash, freeze and are cut off;
+//! The seed picks a [`Scenario`](scenario::Scenario): a sink of tables, keys or events, or a lake,
+//! and a delivery mode. While the source takes rows and DDL, nodes crash, freeze and are cut off;
 //! requests fail, lose their replies or land late; rows are rejected or spoilt; the job is rescaled, edited,
 //! reset and restarted from savepoints; and coordinators are replaced without being told.
 //!
@@ -11,7 +11,12 @@
 //! that no snapshot empties a table that was whole. An internal error or a panic fails the seed at any
 //! time. Once the faults end, the sink must come to equal the source.
 //!
-//! `TAILRACE_SEEDS` sets how many seeds run, and `TAILRACE_SEED` runs one alone, with its log.
+//! A lake's commits also lose their replies, land once they were given up, and are overtaken by
+//! compactions, and its tables are rolled back. Each commit must be made once, in its turn, and leave the
+//! table as the source had it at the commit's position.
+//!
+//! `TAILRACE_SEEDS` sets how many seeds run, and a quarter as many again have a lake. `TAILRACE_SEED` runs
+//! one alone, with its log.
 
 mod cluster;
 mod node;
@@ -30,10 +35,14 @@ use tailrace_core::fault::Reason;
 use tailrace_crds::status::Phase;
 use tokio::time::{Instant, sleep};
 
-use self::{cluster::Cluster, world::World};
+use self::{
+    cluster::Cluster,
+    world::{FIRST_LAKE_SEED, World},
+};
 use crate::coverage::{REACHED, Rare};
 
 const SEEDS: u64 = 500;
+const SEEDS_A_LAKE: u64 = 4;
 const TRANSACTIONS: usize = 200;
 const CONVERGES_WITHIN: Duration = Duration::from_secs(300);
 const DUELS: u64 = 50;
@@ -153,6 +162,11 @@ fn run_all(seeds: impl Iterator<Item = u64>) -> (Vec<String>, BTreeSet<Rare>) {
     (failures, REACHED.take())
 }
 
+/// So many seeds, and their share of those that have a lake.
+fn all_seeds(count: u64) -> impl Iterator<Item = u64> + Send {
+    (0..count).chain(FIRST_LAKE_SEED..FIRST_LAKE_SEED + count / SEEDS_A_LAKE)
+}
+
 fn number_from(variable: &str) -> Option<u64> {
     Some(std::env::var(variable).ok()?.parse().unwrap())
 }
@@ -168,7 +182,7 @@ fn every_seed_keeps_the_invariants() {
     let mut failures = Vec::new();
     let mut unreached: BTreeSet<_> = Rare::iter().collect();
     std::thread::scope(|scope| {
-        let shares = (0..threads).map(|thread| (0..count).skip(thread).step_by(threads));
+        let shares = (0..threads).map(|thread| all_seeds(count).skip(thread).step_by(threads));
         let running: Vec<_> = shares.map(|seeds| scope.spawn(|| run_all(seeds))).collect();
         for thread in running {
             let (failed, reached) = thread.join().unwrap();
@@ -185,14 +199,18 @@ fn every_seed_keeps_the_invariants() {
 
 #[test]
 fn of_two_coordinators_in_one_term_just_one_gives_up() {
-    for seed in 0..DUELS {
+    for seed in all_seeds(DUELS) {
         assert_eq!(in_simulated_time(false, duel(seed)), Ok(()), "seed {seed}");
     }
 }
 
 #[test]
 fn one_seed_gives_one_run() {
-    let digests = || (1..=8).map(|seed| run(seed, false)).collect::<Vec<_>>();
+    let digests = || {
+        all_seeds(8)
+            .map(|seed| run(seed, false))
+            .collect::<Vec<_>>()
+    };
     let first = digests();
     assert_eq!(first, digests());
     assert_ne!(first[0], first[1]);

@@ -21,7 +21,8 @@ use tokio::{
 };
 
 use super::{
-    sink::SimulatedSink,
+    scenario::SinkKind,
+    sink::{SimulatedLake, SimulatedSink},
     store::Flaky,
     world::{State, World},
 };
@@ -136,7 +137,14 @@ impl Connectors for Node {
     }
 
     fn sink(&self, _: &CdcJobSpec) -> Result<Arc<dyn Sink>> {
-        Ok(Arc::new(SimulatedSink::new(self.clone())))
+        let (node, kind) = (self.clone(), self.world.lock().scenario.sink);
+        if let SinkKind::Lake { follows_alter } = kind {
+            return Ok(Arc::new(SimulatedLake {
+                node,
+                follows_alter,
+            }));
+        }
+        Ok(Arc::new(SimulatedSink::new(node)))
     }
 
     fn store(&self, _: &CdcJobSpec) -> Result<Arc<dyn ObjectStore>> {

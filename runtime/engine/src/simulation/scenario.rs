@@ -20,6 +20,9 @@ pub enum SinkKind {
     Events {
         consistent_snapshots: bool,
     },
+    Lake {
+        follows_alter: bool,
+    },
 }
 
 impl SinkKind {
@@ -34,11 +37,20 @@ impl SinkKind {
             ],
             Self::Keys { .. } => &[Delivery::AtLeastOnce],
             Self::Events { .. } => &[Delivery::ExactlyOnce, Delivery::AtLeastOnce],
+            Self::Lake { .. } => &[Delivery::ExactlyOnce, Delivery::TwoPhase],
         }
     }
 
     pub fn takes_events(self) -> bool {
         matches!(self, Self::Events { .. })
+    }
+
+    pub fn is_lake(self) -> bool {
+        matches!(self, Self::Lake { .. })
+    }
+
+    pub fn takes_keyless_tables(self) -> bool {
+        matches!(self, Self::Tables | Self::Lake { .. })
     }
 }
 
@@ -94,8 +106,8 @@ pub struct Scenario {
     pub is_upgraded: bool,
     pub key_groups: u64,
     pub interval_ms: u64,
-    /// The job has been reset, or replaced from a savepoint, or its sink has been restored. It has
-    /// then missed some DDL, so the sink may keep tables that the source has dropped.
+    /// The job has been reset, or replaced from a savepoint, or its sink has been restored or rolled
+    /// back. It has then missed some DDL, so the sink may keep tables that the source has dropped.
     pub has_missed_ddl: bool,
 }
 
@@ -107,16 +119,22 @@ impl Scenario {
         let verify = self
             .repairs_on_schedule
             .then(|| json!({"every": "2s", "repair": true}));
+        let interval = format!("{}ms", self.interval_ms);
+        let iceberg = self
+            .sink
+            .is_lake()
+            .then(|| json!({"commitInterval": interval}));
         json!({
             "source": {"tables": tables},
             "sink": {
+                "iceberg": iceberg,
                 "delivery": self.delivery,
                 "existingRows": if self.has_missed_ddl { "Replace" } else { "Fail" },
             },
             "transforms": self.transform.spec(),
             "verify": verify,
-        "keyGroups": self.key_groups,
-            "checkpoint": {"url": "memory", "interval": format!("{}ms", self.interval_ms)},
+            "keyGroups": self.key_groups,
+            "checkpoint": {"url": "memory", "interval": interval},
         })
     }
 

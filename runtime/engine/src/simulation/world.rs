@@ -20,6 +20,8 @@ use super::{
 use crate::limits::Limits;
 
 pub const NODES: usize = 4;
+/// The seeds from here on have a lake, and no others do.
+pub const FIRST_LAKE_SEED: u64 = 1_000_000_000;
 
 thread_local! {
     static BEGAN: Cell<Option<Instant>> = const { Cell::new(None) };
@@ -46,8 +48,11 @@ impl Dice {
         choices[self.0.random_range(0..choices.len())].clone()
     }
 
-    fn scenario(&mut self) -> Scenario {
+    fn scenario(&mut self, has_lake: bool) -> Scenario {
         let sink = match self.below(5) {
+            _ if has_lake => SinkKind::Lake {
+                follows_alter: !self.one_in(4),
+            },
             0 => SinkKind::Keys {
                 follows_alter: self.one_in(2),
             },
@@ -155,11 +160,11 @@ impl State {
         if self.scenario.has_missed_ddl {
             return None;
         }
-        let orphan = self
-            .sink
-            .tables
-            .keys()
-            .find(|name| !source.contains_key(name))?;
+        // In a lake, a dropped table stays, with no rows.
+        let is_lake = self.scenario.sink.is_lake();
+        let tables = self.sink.tables.iter();
+        let mut kept = tables.filter(|(_, table)| !is_lake || !table.rows.is_empty());
+        let (orphan, _) = kept.find(|(name, _)| !source.contains_key(*name))?;
         Some(format!("the sink still has {orphan}"))
     }
 }
@@ -171,7 +176,7 @@ impl World {
     pub fn new(seed: u64) -> Self {
         BEGAN.set(Some(Instant::now()));
         let mut dice = Dice(StdRng::seed_from_u64(seed));
-        let scenario = dice.scenario();
+        let scenario = dice.scenario(seed >= FIRST_LAKE_SEED);
         tracing::info!("{scenario:?}");
         let node = |_| NodeState {
             frozen_until: Instant::now(),

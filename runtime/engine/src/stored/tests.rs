@@ -11,36 +11,41 @@ use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value as JsonValue;
 use tailrace_core::{
     change::Change,
-    counter::{Epoch, Seal},
-    ddl::DdlAction,
+    counter::{Epoch, Era, Seal},
+    ddl::{Aside, DdlAction, Reshape},
     fault::Reason,
     json::Json,
+    lake::{Label, Mark},
     position::{Position, Txn},
     row::{Row, Value},
     sink::{Branch, ChunkRecord, LaneRecord},
     stamp::{Stamp, Transaction},
+    statement::Statement,
     table::TableName,
     target::Target,
 };
-use tailrace_crds::status::Delay;
+use tailrace_crds::{spec::ExistingRows, status::Delay};
 
 use super::{
     Format,
     checkpoint::{self, Manifest, StoredManifest, StoredPage},
     entry,
     object::Kind,
-    rows, stop_text,
+    rows,
+    staged::{self, Content},
+    stop_text,
 };
 use crate::{
     ledger::{Inherited, Origin},
     state::{
         State,
         sink::OwnedTable,
+        staging::{Commit, Entry, Piece, Staging},
         step::{PausedRows, Work},
         table::{Table, TableState},
     },
     stop::StopAt,
-    store::{Store, load_state},
+    store::{Series, Store, load_state},
     verify::request,
 };
 
@@ -407,4 +412,123 @@ fn a_stop_that_was_reached_has_the_text_of_version_1() {
         stop_text(Some(&StopAt::Position(position))),
         r#"Some(Position(Position({"a": Intervals([(1, 3), (7, 7)]), "b": Intervals([(2, 2)])})))"#
     );
+}
+
+const STAGED_CHANGES: &str = "2-staged-changes";
+const STAGED_FILES: &str = "2-staged-files";
+const FILES: &[u8] = b"a loader's \0 account";
+
+fn staged_target() -> Target {
+    let [source, name] = ["shop", "lake"].map(|schema| TableName::new(schema, "items"));
+    let target = Target::new(7, source, name, Arc::default());
+    target.set_aside(8, &TableName::new("tailrace", "tailrace_aside_a_9"))
+}
+
+fn staged_changes() -> Vec<Change> {
+    let row = |number, text| Some(Row::from_iter([Value::Int(number), text]));
+    let insert = Change {
+        may_exist: true,
+        ..Change::new(None, row(-1, Value::Bytes(b"tea")))
+    };
+    let update = Change {
+        partial: true,
+        ..Change::new(row(-1, Value::Null), row(2, Value::Absent))
+    };
+    let delete = Change::new(row(2, Value::Absent), None);
+    vec![insert, update, delete, Change::new(None, None)]
+}
+
+/// It has something of every kind.
+fn staging(position: &Position) -> Staging {
+    let target = Arc::new(staged_target());
+    let (aside, gone) = (
+        target.aside.clone().unwrap(),
+        TableName::new("lake", "gone"),
+    );
+    let entry = |piece| Entry {
+        source: target.source.clone(),
+        piece,
+    };
+    let mark = |era| Mark {
+        lineage: "a".into(),
+        era: Era(era),
+    };
+    let replace = DdlAction::Replace(vec![Aside {
+        name: aside.clone(),
+        target: target.clone(),
+        create: Statement::default(),
+        rows: ExistingRows::Replace,
+        reshape: Reshape::Never,
+        era: Era(3),
+    }]);
+    let commit = Commit {
+        table: target.name.clone(),
+        label: Label {
+            mark: mark(5),
+            previous: Some(mark(4)),
+            position: "a:1-7".into(),
+            behind: vec![TableName::new("shop", "late")],
+        },
+        entries: vec![
+            entry(Piece::Ddl(Arc::new(replace))),
+            entry(Piece::Blob(STAGED_CHANGES.into())),
+        ],
+    };
+    let loaded = vec![
+        entry(Piece::Blob(STAGED_FILES.into())),
+        entry(Piece::Whole(position.clone())),
+    ];
+    Staging {
+        waiting: [(aside, loaded)].into(),
+        due: vec![commit],
+        marks: [(target.name.clone(), mark(4)), (gone.clone(), mark(2))].into(),
+        dropped: [gone].into(),
+    }
+}
+
+/// Stores a checkpoint with that staging, its blobs and a receipt.
+async fn stage_in(store: &Store) {
+    let target = staged_target();
+    let mut changes = staged::begin_changes(&target).unwrap();
+    for change in &staged_changes() {
+        staged::pack_change(change, &mut changes).unwrap();
+    }
+    let files = staged::pack_files(&target, FILES).unwrap();
+    for (name, blob) in [(STAGED_CHANGES, changes), (STAGED_FILES, files)] {
+        store.put_blob(Kind::Rows, name, &blob).await.unwrap();
+    }
+    store.put_receipt(Era(4)).await.unwrap();
+    let (_, manifest, mut state) = open("v1/savepoint").await;
+    state.sink.staging = staging(&state.position);
+    let mut series = Series::new(store.clone());
+    let is_stored = series.append(manifest.header, state, Vec::new()).await;
+    assert!(is_stored.unwrap());
+}
+
+async fn assert_has_all_staged(store: &Store) {
+    let manifest = store.latest().await.unwrap().unwrap();
+    let state = &manifest.state;
+    assert_eq!(state.sink.staging, staging(&state.position));
+    // A blob that it did not list would be cleared away.
+    let listed = Vec::from_iter(manifest.blobs());
+    assert_eq!(listed, store.list("blobs").await.unwrap());
+    assert_eq!(store.receipt().await.unwrap(), Some(Era(4)));
+
+    let blob = store.blob(Kind::Rows, STAGED_CHANGES).await.unwrap();
+    let (target, Content::Changes(changes)) = staged::unpack(&blob).unwrap() else {
+        panic!("changes were read as files")
+    };
+    assert_eq!((&*target, changes), (&staged_target(), staged_changes()));
+    let blob = store.blob(Kind::Rows, STAGED_FILES).await.unwrap();
+    let (target, Content::Files(files)) = staged::unpack(&blob).unwrap() else {
+        panic!("files were read as changes")
+    };
+    assert_eq!((&*target, &files[..]), (&staged_target(), FILES));
+}
+
+#[tokio::test]
+async fn what_is_staged_for_a_lake_is_read_back_whole() {
+    let store = Store::new(Arc::new(InMemory::new()), "memory", "job");
+    stage_in(&store).await;
+    assert_has_all_staged(&store).await;
 }

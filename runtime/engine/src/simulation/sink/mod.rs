@@ -3,8 +3,10 @@
 //! With no ledger, a real sink of tables or events cannot refuse a replaced worker that connects
 //! anew, which is a documented limit. This one does refuse it.
 
+mod catalog;
 mod events;
 mod keyed;
+mod lake;
 mod ordered;
 mod readers;
 mod relational;
@@ -34,6 +36,7 @@ use tailrace_core::{
 use tailrace_crds::spec::{Delivery, Policy};
 use tokio::time::Instant;
 
+pub use self::lake::SimulatedLake;
 use self::session::Session;
 use super::{
     node::Node,
@@ -54,6 +57,7 @@ pub struct SinkState {
     /// Of all that has landed.
     pub digest: u64,
     jobs: BTreeMap<String, JobRecords>,
+    catalog: catalog::Catalog,
     store: keyed::Store,
     batches: ordered::Batches,
     readers: readers::Readers,
@@ -74,7 +78,7 @@ struct JobRecords {
     renamed: Vec<DdlId>,
 }
 
-/// For a while, the sink rejects one in so many of a table's rows.
+/// For a while, the sink rejects one in so many of a table's rows. A lake refuses the whole table.
 #[derive(Clone)]
 pub struct Rejection {
     pub table: TableName,
@@ -101,6 +105,15 @@ impl SinkState {
         self.announcements
             .get(table)
             .is_some_and(|announcements| announcements.len() > 1)
+    }
+
+    fn occupied(&self, mut tables: Vec<TableName>) -> Vec<TableName> {
+        tables.retain(|name| {
+            self.tables
+                .get(name)
+                .is_some_and(|table| !table.rows.is_empty())
+        });
+        tables
     }
 
     fn job(&mut self, token: &FencingToken) -> &mut JobRecords {
@@ -231,6 +244,7 @@ impl State {
             }
             SinkKind::Keys { .. } => self.alter_store(ddl),
             SinkKind::Events { .. } => Ok(self.announce(ddl)),
+            SinkKind::Lake { .. } => panic!("a lake is a sink of its own"),
         }
     }
 }
@@ -293,6 +307,7 @@ impl Sink for SimulatedSink {
                 } => Form::Events {
                     consistent_snapshots,
                 },
+                SinkKind::Lake { .. } => panic!("a lake is a sink of its own"),
             };
             Ok(SinkInfo {
                 registration: state.sink.registration(&job),
@@ -318,18 +333,10 @@ impl Sink for SimulatedSink {
     }
 
     async fn occupied(&self, tables: &[TableName]) -> Result<Vec<TableName>> {
-        let mut tables = tables.to_vec();
-        let look = move |state: &mut State| {
-            tables.retain(|name| {
-                state
-                    .sink
-                    .tables
-                    .get(name)
-                    .is_some_and(|table| !table.rows.is_empty())
-            });
-            Ok(tables)
-        };
-        self.node.call(look).await
+        let tables = tables.to_vec();
+        self.node
+            .call(move |state| Ok(state.sink.occupied(tables)))
+            .await
     }
 
     /// Its three steps are requests of their own, as with a real server.

@@ -12,7 +12,6 @@ use tailrace_core::{
 
 use super::Changes;
 use crate::simulation::{
-    scenario::{Scenario, Transform},
     tables::{KEY, Numbers, VALUE, name, unpack},
     world::State,
 };
@@ -149,20 +148,8 @@ impl State {
             if shown.behind.contains(&name.to_string()) || may_be_excluded || is_unheard_of {
                 continue;
             }
-            let sound = |rows| self.sink.readers.sound(name, rows);
-            let found = self
-                .sink
-                .tables
-                .get(name)
-                .map(|table| sound(table.rows.clone()));
-            // The job may have yet to take up the last edit.
-            let is_expected = Transform::ALL.into_iter().any(|transform| {
-                let scenario = Scenario {
-                    transform,
-                    ..self.scenario.clone()
-                };
-                found == Some(sound(scenario.expected_rows(&name.table, table)))
-            });
+            let found = self.sink.tables.get(name);
+            let is_expected = found.is_some_and(|found| self.stands_for(name, &found.rows, table));
             if is_expected {
                 self.sink.readers.note_streaming(name);
             } else {

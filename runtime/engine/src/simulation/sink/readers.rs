@@ -13,8 +13,8 @@ use tailrace_core::{
 };
 
 use crate::simulation::{
-    scenario::Transform,
-    tables::{CHILD, FIRST_WIDTH, KEY, Numbers, PEOPLE, POISONED_KEYS, WRITE, name},
+    scenario::{Scenario, Transform},
+    tables::{CHILD, FIRST_WIDTH, KEY, Numbers, PEOPLE, POISONED_KEYS, Table, WRITE, name},
     world::State,
 };
 
@@ -112,6 +112,20 @@ impl State {
         }
     }
 
+    /// Whether these are the rows of that table of the source. The job may have yet to take up the last
+    /// edit, so any transform will do.
+    pub(super) fn stands_for(&self, name: &TableName, rows: &[Numbers], table: &Table) -> bool {
+        let sound = |rows| self.sink.readers.sound(name, rows);
+        let found = sound(rows.to_vec());
+        Transform::ALL.into_iter().any(|transform| {
+            let scenario = Scenario {
+                transform,
+                ..self.scenario.clone()
+            };
+            found == sound(scenario.expected_rows(&name.table, table))
+        })
+    }
+
     /// A table that is behind may have had another name then, and fewer columns.
     pub(super) fn require_past_states(&mut self) {
         let readers = &self.sink.readers;
@@ -182,6 +196,7 @@ impl State {
             .readers
             .spoilt_keys
             .insert((table_name.clone(), row[KEY]));
+        self.sink.catalog.note_spoilt(&table_name);
         tracing::info!("the row {} of {table_name} is spoilt", row[KEY]);
         if harm != 1 {
             row[WRITE] = SPOILT;

@@ -112,6 +112,7 @@ impl Session {
                 self.changes.extend(changes);
                 self.call(|_, _| {}).await
             }
+            SinkKind::Lake { .. } => panic!("a lake has no sessions"),
         }
     }
 

@@ -32,7 +32,6 @@ pub fn first_tables(sink: SinkKind) -> Tables {
         has_key: true,
         ..Shape::default()
     };
-    let has_constraints = sink == SinkKind::Tables;
     let shapes = [
         ("t0", keyed),
         (
@@ -45,7 +44,7 @@ pub fn first_tables(sink: SinkKind) -> Tables {
         (
             "t2",
             Shape {
-                has_key: !has_constraints,
+                has_key: !sink.takes_keyless_tables(),
                 ..keyed
             },
         ),
@@ -92,7 +91,7 @@ impl State {
                 tracing::info!("source {}: {text:.130}", self.source.log.len() + 1);
                 events.push(Logged::Ddl(change));
             }
-        } else if self.dice.one_in(400) {
+        } else if !self.scenario.sink.is_lake() && self.dice.one_in(400) {
             events.extend(self.poison(&mut tables));
         } else {
             let size = if self.dice.one_in(20) {
@@ -137,7 +136,7 @@ impl State {
         row
     }
 
-    /// Inserts a row that the sink will never take.
+    /// Inserts a row that the sink will never take. A lake takes any.
     fn poison(&mut self, tables: &mut Tables) -> Option<Logged> {
         let table = tables.get_mut(&name(PEOPLE))?;
         let poisoned = table
@@ -220,7 +219,7 @@ impl State {
         let name = self.any_table();
         let statement = Statement::default();
         let Some(table) = tables.get_mut(&name) else {
-            let has_key = self.scenario.sink != SinkKind::Tables || !self.dice.one_in(3);
+            let has_key = !self.scenario.sink.takes_keyless_tables() || !self.dice.one_in(3);
             let has_unique_value = has_key && self.dice.one_in(3);
             let shape = Shape {
                 width: FIRST_WIDTH,
