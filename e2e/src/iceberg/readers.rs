@@ -18,7 +18,8 @@ impl Readers {
         command
             .arg(repository().join("e2e/peers/iceberg.py"))
             .env("TMPDIR", folder.path())
-            .current_dir(folder.path());
+            // chdb reads no file outside its working folder.
+            .current_dir(std::env::temp_dir());
         Peer::start(command, folder).map(Self)
     }
 

@@ -42,12 +42,15 @@ pub trait Loader: Send {
     async fn finish(self: Box<Self>) -> Result<Vec<u8>>;
 }
 
-/// The next version of a table. Nothing shows until it commits. A fault that names a table of the
-/// source says that these changes can never be made.
+/// The next version of a table. Nothing shows until it commits. A fault with the reason
+/// `TargetMisfit`, or that names a table of the source, says that these changes can never be made.
 #[async_trait]
 pub trait Draft: Send {
     /// Of the version that it began with.
     async fn standing(&mut self) -> Result<Standing>;
+
+    /// Likewise.
+    async fn has_rows(&mut self) -> Result<bool>;
 
     /// A `Replace` has one aside, whose files and changes follow.
     async fn alter(&mut self, action: &DdlAction) -> Result<()>;
@@ -77,6 +80,8 @@ pub struct Label {
     pub mark: Mark,
     /// The job's last commit to the table, unless it takes the table as it finds it.
     pub previous: Option<Mark>,
+    /// The table had no rows when the job took it on, and must still have none.
+    pub needs_empty_table: bool,
     /// The source's position, as its users write it.
     pub position: String,
     /// In a shared target: the tables of the source that stand at an earlier one.

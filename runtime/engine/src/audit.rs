@@ -9,10 +9,7 @@ use tailrace_core::{
     table::TableName,
 };
 
-use crate::{
-    lake,
-    state::{State, staging::Staging},
-};
+use crate::{lake, state::State};
 
 /// No DDL may be running but that which is first in the queue.
 pub async fn audit(
@@ -22,10 +19,7 @@ pub async fn audit(
 ) -> Result<Vec<(TableName, Defect)>> {
     let targets = written_targets(state);
     let mut defects = match lake {
-        Some(lake) => {
-            lake.audit(expected_marks(targets, &state.sink.staging))
-                .await?
-        }
+        Some(lake) => lake.audit(expected_marks(targets, state)).await?,
         None => committer.audit(&targets).await?,
     };
     let mut changing = BTreeSet::new();
@@ -51,7 +45,8 @@ fn written_targets(state: &State) -> Vec<TableName> {
 }
 
 /// A table whose commit is due is looked at as that is made.
-fn expected_marks(targets: Vec<TableName>, staging: &Staging) -> Vec<(TableName, Option<Mark>)> {
+fn expected_marks(targets: Vec<TableName>, state: &State) -> Vec<(TableName, Option<Mark>)> {
+    let (staging, mendable) = (&state.sink.staging, state.mendable_targets());
     let mut tables = staging.dropped.clone();
     tables.extend(targets);
     for commit in &staging.due {
@@ -59,7 +54,7 @@ fn expected_marks(targets: Vec<TableName>, staging: &Staging) -> Vec<(TableName,
     }
     let mut expected = Vec::new();
     for table in tables {
-        let mark = staging.marks.get(&table).cloned();
+        let mark = state.expected_mark(&table, &mendable);
         expected.push((table, mark));
     }
     expected

@@ -3,7 +3,7 @@
 //! It claims and fences as an epoch does, so no worker writes afterwards and no prepared branch is
 //! left. The checkpoint goes last, so that an attempt which was cut short can be repeated.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use tailrace_core::{
     fault::{Fault, Reason, Result},
@@ -16,7 +16,7 @@ use crate::{
     job::Job,
     lake,
     scope::capabilities::keeps_mark,
-    state::header::Header,
+    state::{header::Header, staging::Staging},
     stored::{checkpoint::Manifest, paths},
 };
 
@@ -39,10 +39,10 @@ pub async fn erase(job: &Job, owner: Option<&str>, extent: Extent) -> Result<Vec
     };
     let manifest = claim_last(job, owner, extent).await?;
     let mut asides = Vec::new();
-    let mut commits = Vec::new();
+    let mut staging = Staging::default();
     let mut claimed = None;
     if let Some(manifest) = manifest {
-        commits = manifest.state.sink.staging.due;
+        staging = manifest.state.sink.staging;
         asides.extend(manifest.state.sink.asides);
         claimed = Some(manifest.header);
     }
@@ -59,8 +59,10 @@ pub async fn erase(job: &Job, owner: Option<&str>, extent: Extent) -> Result<Vec
     if let Some(lake) = lake::Committer::of(&job.sink, &job.store, &Arc::default())
         && let Some(header) = &claimed
     {
-        lake.make_all(&commits).await?;
-        for (_, table) in &asides {
+        let outcomes = lake.make_all(&staging.due).await?;
+        staging.commits_ended(outcomes);
+        let loaded = asides.iter().map(|(_, table)| table);
+        for table in BTreeSet::from_iter(staging.marks.keys().chain(loaded)) {
             lake.lake.abandon(table, header.era()).await?;
         }
     } else if let Some(header) = claimed.as_ref().filter(|_| !asides.is_empty()) {

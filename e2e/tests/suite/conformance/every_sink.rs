@@ -54,7 +54,8 @@ pub fn rows_and_keys_arrive_and_are_verified(pairing: &Pairing<'_>) -> Result<()
     job.says("check", 0, &[])?;
 
     let mut removed = vec!["removed the checkpoints"];
-    if pairing.sink.has_ledger() {
+    // An Iceberg table is its own ledger, and stays.
+    if pairing.sink.has_ledger() && pairing.sink.name != "iceberg" {
         removed.push("removed the ledger");
     }
     job.says("cleanup", 0, &removed)?;

@@ -16,6 +16,8 @@ use tailrace_core::{
     table::TableName,
 };
 
+use crate::columns::cell::Defaults;
+
 const VERSION: u32 = 1;
 const FORMAT: &str = "tailrace.format";
 const LINEAGE: &str = "tailrace.lineage";
@@ -27,6 +29,7 @@ const SNAPSHOT: &str = "tailrace.snapshot";
 const SEQUENCE: &str = "tailrace.sequence";
 const ROWS: &str = "tailrace.rows";
 const FIELDS: &str = "tailrace.fields";
+const DEFAULTS: &str = "tailrace.defaults";
 const MOST_NAMES_BEHIND: usize = 100;
 
 /// Of a table, or of a snapshot's summary.
@@ -92,6 +95,12 @@ pub fn own_fields(metadata: &TableMetadata) -> BTreeSet<i32> {
     }
 }
 
+pub fn defaults(metadata: &TableMetadata) -> Defaults {
+    let json = metadata.properties().get(DEFAULTS);
+    json.and_then(|json| serde_json::from_str(json).ok())
+        .unwrap_or_default()
+}
+
 /// For the summary of a commit's snapshot.
 pub fn summary(label: &Label) -> Properties {
     let mut summary = Properties::from([
@@ -117,7 +126,12 @@ pub fn summary_of_last(metadata: &TableMetadata) -> Properties {
 }
 
 /// The properties to set with a snapshot of the job's own.
-pub fn record(snapshot: &Snapshot, rows: u64, own_fields: &BTreeSet<i32>) -> Properties {
+pub fn record(
+    snapshot: &Snapshot,
+    rows: u64,
+    own_fields: &BTreeSet<i32>,
+    defaults: &Defaults,
+) -> Result<Properties> {
     let summary = &snapshot.summary().additional_properties;
     let mut properties = vouch_for(snapshot);
     for key in [LINEAGE, COMMIT, POSITION, BEHIND] {
@@ -128,8 +142,12 @@ pub fn record(snapshot: &Snapshot, rows: u64, own_fields: &BTreeSet<i32>) -> Pro
         pair(FORMAT, VERSION),
         pair(ROWS, rows),
         pair(FIELDS, ids.join(",")),
+        pair(
+            DEFAULTS,
+            serde_json::to_string(defaults).map_err(Fault::internal)?,
+        ),
     ]);
-    properties
+    Ok(properties)
 }
 
 /// The properties which say that the snapshot has the rows of the job's last commit.

@@ -22,6 +22,7 @@ use uuid::Uuid;
 
 use crate::{
     columns::{
+        cell::Defaults,
         evolution::Leeway,
         layout::{Batched, Layout},
     },
@@ -41,6 +42,7 @@ pub struct Loaded {
     version: u32,
     pub table: Uuid,
     pub schema: Arc<Schema>,
+    pub defaults: Defaults,
     pub spec: PartitionSpec,
     /// Each as Iceberg's own JSON.
     files: Vec<String>,
@@ -127,6 +129,7 @@ impl Loader for ChunkLoader {
             version: VERSION,
             table: self.table,
             schema,
+            defaults: self.layout.defaults,
             spec,
             files,
         };

@@ -4,9 +4,12 @@
 //! identity's first field rule out most files and row groups, and of the rest only the identity's
 //! columns are read.
 
+use std::collections::HashMap;
+
 use futures::TryStreamExt;
 use iceberg::{io::FileIO, spec::DataFile};
 use tailrace_core::fault::Result;
+use xxhash_rust::xxh3::Xxh3DefaultBuilder;
 
 use crate::{
     columns::{
@@ -21,7 +24,7 @@ use crate::{
 pub struct Search {
     /// Sorted.
     identities: Vec<Identity>,
-    places: std::collections::HashMap<Identity, usize, xxhash_rust::xxh3::Xxh3DefaultBuilder>,
+    places: HashMap<Identity, usize, Xxh3DefaultBuilder>,
     projection: Projection,
     /// The id of the field whose bounds narrow it, if they can.
     bounded_by: Option<i32>,

@@ -1,85 +1,171 @@
-//! Which partition spec a table's new files get.
+//! Which partition spec a table's new files get, and which partition a row is in.
 
-use iceberg::spec::{
-    PartitionSpec, Schema, Transform, UnboundPartitionField, UnboundPartitionSpec,
+use std::sync::Arc;
+
+use arrow_array::{RecordBatch, cast::AsArray, types::TimestampMicrosecondType};
+use iceberg::{
+    arrow::arrow_primitive_to_literal,
+    spec::{
+        PartitionSpec, PrimitiveType, Schema, SchemaRef, Struct, Transform, Type,
+        UnboundPartitionField, UnboundPartitionSpec,
+    },
+    transform::create_transform_function,
 };
+use tailrace_core::fault::{Fault, Result};
 use tailrace_crds::partitioning::{PartitionField, PartitionTransform};
+
+use crate::storage::fault;
+
+const DAY_MICROS: i64 = 86_400_000_000;
 
 /// The spec that a `partitionBy` asks for. The error says why the schema cannot have it.
 pub fn asked(fields: &[PartitionField], schema: &Schema) -> Result<UnboundPartitionSpec, String> {
-    let mut bound = Vec::new();
+    let mut parts = Vec::new();
     for PartitionField { column, transform } in fields {
-        let source = schema.field_by_name(column);
-        let source = source.ok_or_else(|| format!("it has no column {column}"))?;
-        let (transform, suffix) = match *transform {
-            PartitionTransform::Identity => (Transform::Identity, ""),
-            PartitionTransform::Year => (Transform::Year, "_year"),
-            PartitionTransform::Month => (Transform::Month, "_month"),
-            PartitionTransform::Day => (Transform::Day, "_day"),
-            PartitionTransform::Hour => (Transform::Hour, "_hour"),
-            PartitionTransform::Bucket(count) => (Transform::Bucket(count), "_bucket"),
-            PartitionTransform::Truncate(width) => (Transform::Truncate(width), "_trunc"),
+        let source = schema.field_id_by_name(column);
+        let transform = match *transform {
+            PartitionTransform::Identity => Transform::Identity,
+            PartitionTransform::Year => Transform::Year,
+            PartitionTransform::Month => Transform::Month,
+            PartitionTransform::Day => Transform::Day,
+            PartitionTransform::Hour => Transform::Hour,
+            PartitionTransform::Bucket(count) => Transform::Bucket(count),
+            PartitionTransform::Truncate(width) => Transform::Truncate(width),
         };
-        let kind = &source.field_type;
-        if transform.result_type(kind).is_err() {
-            return Err(format!(
-                "{transform} does not apply to {column}, which is {kind}"
-            ));
-        }
-        let mut name = format!("{}{suffix}", avro_name(column));
-        while name != *column && schema.field_by_name(&name).is_some() {
-            name.push('_');
-        }
-        bound.push(UnboundPartitionField {
-            source_id: source.id,
-            field_id: None,
-            name,
+        parts.push((
+            source.ok_or_else(|| format!("it has no column {column}"))?,
             transform,
-        });
+        ));
     }
-    spec_of(bound)
+    spec_of(parts, schema)
 }
 
 /// The spec to change to under this schema, if any. A `partitionBy` whose column has been renamed or
 /// dropped leaves the table with what it has, less the fields of dropped columns.
 pub fn next(
     fields: &[PartitionField],
-    schema: &Schema,
+    schema: &SchemaRef,
     current: &PartitionSpec,
 ) -> Result<Option<UnboundPartitionSpec>, String> {
     let wanted = match asked(fields, schema) {
         Ok(spec) if !fields.is_empty() => spec,
         _ => {
-            let kept = current.fields().iter().cloned();
-            let kept = kept.filter(|field| schema.field_by_id(field.source_id).is_some());
-            spec_of(kept.map(Into::into).collect())?
+            let kept = parts(current).filter(|(id, _)| schema.field_by_id(*id).is_some());
+            spec_of(kept.collect(), schema)?
         }
     };
     let wanted_parts = wanted.fields().iter();
     let is_same = wanted_parts
         .map(|field| (field.source_id, field.transform))
         .eq(parts(current));
-    Ok(if is_same { None } else { Some(wanted) })
+    Ok(Some(wanted).filter(|_| !is_same || !binds(current, schema)))
 }
 
-/// What decides which partition a row is in.
+/// What decides which partition a row is in: the id of each column, with its transform.
 pub fn parts(spec: &PartitionSpec) -> impl Iterator<Item = (i32, Transform)> {
     let fields = spec.fields().iter();
     fields.map(|field| (field.source_id, field.transform))
 }
 
-fn spec_of(fields: Vec<UnboundPartitionField>) -> Result<UnboundPartitionSpec, String> {
+/// Whether the spec's partitions can be written under the later schema as under the earlier.
+pub fn outlasts(spec: &PartitionSpec, earlier: &Schema, later: &SchemaRef) -> bool {
+    binds(spec, later) && spec.partition_type(earlier).ok() == spec.partition_type(later).ok()
+}
+
+/// It does not once a column of it has gone, or another column has the name of one of its fields.
+fn binds(spec: &PartitionSpec, schema: &SchemaRef) -> bool {
+    spec.clone().into_unbound().bind(schema.clone()).is_ok()
+}
+
+fn spec_of(parts: Vec<(i32, Transform)>, schema: &Schema) -> Result<UnboundPartitionSpec, String> {
+    let mut fields = Vec::new();
+    for (source_id, transform) in parts {
+        let column = schema.as_struct().field_by_id(source_id);
+        let column = column.ok_or("it is partitioned by a part of a column")?;
+        let kind = &*column.field_type;
+        if !applies(transform, kind) {
+            let name = &column.name;
+            return Err(format!(
+                "{transform} does not apply to {name}, which is {kind}"
+            ));
+        }
+        let mut name = field_name(&column.name, transform);
+        while name != column.name && schema.field_by_name(&name).is_some() {
+            name.push('_');
+        }
+        fields.push(UnboundPartitionField {
+            source_id,
+            field_id: None,
+            name,
+            transform,
+        });
+    }
     match UnboundPartitionSpec::builder().add_partition_fields(fields) {
         Ok(builder) => Ok(builder.build()),
         Err(error) => Err(error.message().into()),
     }
 }
 
-/// A partition's name goes into the Avro schema of manifests.
-fn avro_name(column: &str) -> String {
-    let name = column.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
-    if name.starts_with(|c: char| c.is_ascii_digit()) {
-        return format!("_{name}");
+/// The library cannot truncate bytes, nor keep a float exactly as a partition.
+fn applies(transform: Transform, kind: &Type) -> bool {
+    match (transform, kind) {
+        (Transform::Unknown, _) => false,
+        (Transform::Truncate(_), Type::Primitive(PrimitiveType::Binary)) => false,
+        (Transform::Identity, _) if kind.is_floating_type() => false,
+        _ => transform.result_type(kind).is_ok(),
     }
-    name
+}
+
+/// It goes into the Avro schema of manifests.
+fn field_name(column: &str, transform: Transform) -> String {
+    let name = column.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
+    let prefix = if name.starts_with(|c: char| c.is_ascii_digit()) {
+        "_"
+    } else {
+        ""
+    };
+    match transform {
+        Transform::Identity => format!("{prefix}{name}"),
+        Transform::Bucket(count) => format!("{prefix}{name}_bucket_{count}"),
+        Transform::Truncate(width) => format!("{prefix}{name}_trunc_{width}"),
+        _ => format!("{prefix}{name}_{transform}"),
+    }
+}
+
+/// The partition of each row. The batch has the schema's fields.
+pub fn of_rows(spec: &PartitionSpec, schema: &Schema, batch: &RecordBatch) -> Result<Vec<Struct>> {
+    let fields = schema.as_struct().fields();
+    let mut columns = Vec::new();
+    for (source_id, transform) in parts(spec) {
+        let place = fields.iter().position(|field| field.id == source_id);
+        let place = place.ok_or_else(|| Fault::internal("a partition has no column"))?;
+        let mut values = batch.column(place).clone();
+        // Before 1970, the library puts the last second of a day in the next.
+        if let Some(times) = values.as_primitive_opt::<TimestampMicrosecondType>()
+            && transform == Transform::Day
+        {
+            let midnight = |micros: i64| micros - micros.rem_euclid(DAY_MICROS);
+            values = Arc::new(times.unary::<_, TimestampMicrosecondType>(midnight));
+        }
+        let function = create_transform_function(&transform).map_err(fault)?;
+        let values = function.transform(values).map_err(fault)?;
+        let kind = transform
+            .result_type(&fields[place].field_type)
+            .map_err(fault)?;
+        columns.push(
+            arrow_primitive_to_literal(&values, &kind)
+                .map_err(fault)?
+                .into_iter(),
+        );
+    }
+    let mut partitions = Vec::new();
+    for _ in 0..batch.num_rows() {
+        partitions.push(
+            columns
+                .iter_mut()
+                .map(|column| column.next().flatten())
+                .collect(),
+        );
+    }
+    Ok(partitions)
 }

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use iceberg::{
     TableUpdate,
-    spec::{FormatVersion, PartitionSpecRef, SchemaRef, TableMetadata},
+    spec::{FormatVersion, PartitionSpecRef, Schema, SchemaRef, TableMetadata},
 };
 use tailrace_core::{
     ddl::Mirroring,
@@ -15,6 +15,7 @@ use tailrace_core::{
 use crate::{
     catalog::Table,
     columns::{
+        cell::Defaults,
         evolution::{Fields, Leeway},
         layout::Layout,
         misfit,
@@ -30,6 +31,7 @@ pub struct Shape {
     pub updates: Vec<TableUpdate>,
     /// The ids of the fields that the job writes.
     pub own: BTreeSet<i32>,
+    pub defaults: Defaults,
     pub rule: TableRule,
 }
 
@@ -43,6 +45,7 @@ impl Shape {
             metadata: table.metadata.clone(),
             updates: Vec::new(),
             own: ledger::own_fields(&table.metadata),
+            defaults: ledger::defaults(&table.metadata),
             rule,
         })
     }
@@ -56,7 +59,7 @@ impl Shape {
     }
 
     pub fn layout(&self, target: &Arc<Target>) -> Result<Layout> {
-        Layout::new(target, self.schema())
+        Layout::new(target, self.schema(), &self.defaults)
     }
 
     /// Returns the target's columns that got new fields.
@@ -93,13 +96,14 @@ impl Shape {
 
     fn adopt(&mut self, fields: Fields, target: &Target) -> Result<()> {
         let own = fields.own.clone();
-        let schema = fields.into_schema(target)?;
+        let schema = Arc::new(fields.into_schema(target)?);
         self.own = own
             .into_iter()
             .filter(|&id| schema.field_by_id(id).is_some())
             .collect();
-        let identifiers =
-            |schema: &iceberg::spec::Schema| BTreeSet::from_iter(schema.identifier_field_ids());
+        self.defaults
+            .retain(|&id, _| schema.field_by_id(id).is_some());
+        let identifiers = |schema: &Schema| BTreeSet::from_iter(schema.identifier_field_ids());
         let is_same = schema.as_struct() == self.schema().as_struct()
             && identifiers(&schema) == identifiers(self.schema());
         let spec = partitions::next(&self.rule.partition_by, &schema, self.spec());
@@ -110,7 +114,7 @@ impl Shape {
         let change = || {
             let mut builder = TableMetadata::clone(&self.metadata).into_builder(None);
             if !is_same {
-                builder = builder.add_current_schema(schema)?;
+                builder = builder.add_current_schema((*schema).clone())?;
             }
             if let Some(spec) = spec {
                 builder = builder.add_default_partition_spec(spec)?;

@@ -32,7 +32,7 @@ use crate::{
     partitions,
     reader::Reader,
     upkeep::Upkeep,
-    version::Version,
+    version::{Version, count_rows},
     warehouse::Warehouse,
 };
 
@@ -80,12 +80,7 @@ impl IcebergSink {
     }
 
     async fn has_rows(&self, table: Table) -> Result<bool> {
-        let mut version = Version::open(&self.warehouse, table).await?;
-        // Deletes that the job cannot read leave it unsure, which counts as rows.
-        match version.files.settle(&version.io).await {
-            Err(fault) if fault.reason != Reason::TargetMisfit => Err(fault),
-            _ => Ok(version.files.rows() > 0),
-        }
+        Ok(count_rows(&self.warehouse, table).await? != Some(0))
     }
 
     fn require_fit(&self, table: &Table, target: &Arc<Target>, leeway: Leeway) -> Result<()> {
@@ -130,8 +125,13 @@ impl IcebergSink {
                     .await?
             }
         };
+        self.warehouse.shape(&table)?;
         if rows == ExistingRows::Fail && self.has_rows(table.clone()).await? {
             return Err(Fault::occupied(&target.name));
+        }
+        if rows == ExistingRows::Keep {
+            // It fails on deletes that no commit could read.
+            Version::open_settled(&self.warehouse, table.clone()).await?;
         }
         self.require_fit(
             &table,

@@ -18,13 +18,13 @@ use iceberg::{
 };
 use tailrace_core::{
     clock::now_ms,
-    fault::{Fault, Result},
+    fault::{Fault, Reason, Result},
     lake::Landing,
 };
 
 use crate::{
     catalog::Table,
-    columns::{arrays::constant, cell::Cell},
+    columns::{arrays::constant, cell::Defaults},
     files::{
         live::LiveFiles,
         manifests::{self, Difference, Listed, alive, key},
@@ -95,7 +95,10 @@ impl Version {
 
     /// Moves the live rows of these files, in this order, to new ones. The fields with these ids get
     /// the same cell in every row.
-    pub async fn rewrite(&mut self, urls: &[String], fills: &[(i32, Cell<'_>)]) -> Result<()> {
+    pub async fn rewrite(&mut self, urls: &[String], fills: &Defaults) -> Result<()> {
+        if urls.is_empty() {
+            return Ok(());
+        }
         self.files.settle(&self.io).await?;
         let schema = self.shape.schema().clone();
         let fields = schema.as_struct().fields();
@@ -111,7 +114,7 @@ impl Version {
                 while let Some(batch) = batches.try_next().await? {
                     let (arrow, mut arrays, rows) = batch.into_parts();
                     for (array, field) in arrays.iter_mut().zip(fields) {
-                        if let Some((_, cell)) = fills.iter().find(|(id, _)| *id == field.id) {
+                        if let Some(cell) = fills.get(&field.id) {
                             *array = constant(cell, array.data_type(), rows).map_err(fault)?;
                         }
                     }
@@ -148,7 +151,8 @@ impl Version {
         };
         let snapshot = write_snapshot(&writer, manifests, summary).await?;
 
-        let mut properties = ledger::record(&snapshot, rows, &self.shape.own);
+        let mut properties =
+            ledger::record(&snapshot, rows, &self.shape.own, &self.shape.defaults)?;
         properties.extend(self.shape.rule.properties);
         let mut updates = self.shape.updates;
         updates.extend([
@@ -159,6 +163,15 @@ impl Version {
             },
         ]);
         post(&self.warehouse, self.base, updates).await
+    }
+}
+
+/// `None` if it has deletes that the job cannot read.
+pub async fn count_rows(warehouse: &Arc<Warehouse>, table: Table) -> Result<Option<u64>> {
+    match Version::open_settled(warehouse, table).await {
+        Ok(version) => Ok(Some(version.files.rows())),
+        Err(fault) if fault.reason == Reason::TargetMisfit => Ok(None),
+        Err(fault) => Err(fault),
     }
 }
 
@@ -326,8 +339,5 @@ async fn post(
         }
     }
     let message = format!("the catalog refused {ATTEMPTS} commits to a table that had not changed");
-    Err(Fault::retry(
-        tailrace_core::fault::Reason::SinkError,
-        message,
-    ))
+    Err(Fault::retry(Reason::SinkError, message))
 }

@@ -1,7 +1,7 @@
 //! A job's first state, and the one that a reset gives it. `startup` is resolved here, once; ever
 //! after, the checkpoint decides.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use tailrace_core::{
     counter::{Epoch, Seal},
@@ -27,9 +27,10 @@ use crate::{
     coverage::{Rare, reached},
     host::Host,
     job::Job,
+    lake,
     planner::Planner,
     scope::Scope,
-    state::{State, header::Header, sink::SinkState, table::Table},
+    state::{State, header::Header, sink::SinkState, staging::Staging, table::Table},
     stop::StopAt,
     store::Series,
     stored::checkpoint::Manifest,
@@ -109,7 +110,10 @@ pub async fn reset(job: &Job, claimed: Manifest, scope: Scope, sink: &SinkInfo) 
     let &(name, startup) = resets
         .last()
         .ok_or_else(|| Fault::internal("no reset is due"))?;
-    if scope.sink.is_staged {
+    if let Some(lake) = lake::Committer::of(&job.sink, &job.store, &Arc::default()) {
+        lake.disown_others(&mut old.sink, &last.lineage).await?;
+        // They are of tables that did not stream, and each of those gets a snapshot.
+        old.sink.staging.waiting.clear();
         // The snapshots will do instead, and so a commit that cannot be made holds nothing up.
         if takes_snapshots(startup) {
             old.sink.staging.give_up();
@@ -182,6 +186,11 @@ async fn first_state(
         };
     }
     state.sink.is_ordered = scope.sink.takes_ordered_batches;
+    if scope.sink.is_staged {
+        state.sink.staging.is_used = true;
+    } else {
+        state.sink.staging = Staging::default();
+    }
     let found = survey(job, &mut scope, startup, &state.sink.owned).await?;
     state.masks = scope.masks.clone();
     Finding::require(&found.findings)?;

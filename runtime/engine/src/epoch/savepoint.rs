@@ -4,7 +4,8 @@
 //! is marked to be snapshotted again. The new job trusts the sink to be exactly at the savepoint
 //! only if the old job stopped cleanly there. Otherwise the sink may be anywhere up to the present,
 //! so the log is replayed as it is with no ledger, and whatever DDL has changed since is
-//! snapshotted again. The old job is fenced, so that the two never both write.
+//! snapshotted again. The old job is fenced, so that the two never both write. In a lake, every table
+//! is snapshotted again instead of a replay, and a job stops any table that the other has committed to.
 //!
 //! The old job may remove a savepoint that has expired, for as long as it runs. So the new one
 //! writes nothing until it has read all of it, seen the old job stop, and found it still there.
@@ -168,6 +169,9 @@ pub async fn restore(job: &Job, path: &str, scope: &Scope) -> Result<State> {
         }
         state.sink.owned.extend(last.sink.owned);
         state.sink.asides.extend(last.sink.asides);
+    }
+    if let Some(lake) = &lake {
+        lake.disown_others(&mut state.sink, &header.lineage).await?;
     }
     state.operations.results.clear();
     state.snapshots = SnapshotCounts::default();

@@ -196,6 +196,10 @@ impl Starter<'_> {
         if header.registered && sink.registers_all && sink.registration.is_none() {
             return Err(claim::sink_behind());
         }
+        // A lake has no seal by which another kind of sink could be told from it.
+        if state.sink.staging.is_used != capabilities.is_staged {
+            return Err(claim::sink_behind());
+        }
         savepoint::refuse_taken_names(job, &header.lineage, &mut state).await?;
         let (stored_scope, edit) = self.compare_settings(scope, &state).await?;
         let stop = origin::stop_of(job, &state.position).await?;

@@ -16,7 +16,10 @@ use crate::{
     counters::Counters,
     coverage::{Rare, reached},
     crash::crash_point,
-    state::staging::{Commit, Outcome, Piece},
+    state::{
+        sink::SinkState,
+        staging::{Commit, Outcome, Piece},
+    },
     store::Store,
     stored::{
         object::Kind,
@@ -91,6 +94,9 @@ impl Committer {
                 }
                 Verdict::Refuse(defect) => return Ok(Outcome::Refused(defect)),
             }
+            if commit.label.needs_empty_table && draft.has_rows().await? {
+                return Ok(Outcome::Refused(verdict::changed(table, "written rows")));
+            }
             match self.fill_and_commit(draft, commit).await {
                 Ok(Landing::Committed) => {
                     self.counters.table_commits.inc();
@@ -103,7 +109,9 @@ impl Committer {
                     tracing::warn!("changes that were staged for {table} are damaged or gone");
                     return Ok(Outcome::Refused(Defect::Displaced));
                 }
-                Err(fault) if fault.rejected_table().is_some() => {
+                Err(fault)
+                    if fault.reason == Reason::TargetMisfit || fault.rejected_table().is_some() =>
+                {
                     return Ok(Outcome::Refused(Defect::Unfaithful(fault.message)));
                 }
                 Err(fault) => return Err(fault.about(format_args!("committing to {table}"))),
@@ -144,6 +152,25 @@ impl Committer {
                 tracing::warn!("cannot compact {table}: {fault}");
             }
         }
+    }
+
+    /// Gives up the tables that the job did not commit to under this lineage or any that it knows, as
+    /// those of another warehouse. They are then its to replace only if the spec says so.
+    pub async fn disown_others(&self, sink: &mut SinkState, lineage: &str) -> Result<()> {
+        let mut tables = sink.staging.dropped.clone();
+        tables.extend(sink.owned.keys().cloned());
+        for table in tables {
+            let found = match self.lake.draft(&table).await? {
+                Some(mut draft) => draft.standing().await?.mark,
+                None => None,
+            };
+            let known = sink.staging.marks.get(&table).map(|mark| &mark.lineage);
+            if !found.is_some_and(|mark| mark.lineage == lineage || Some(&mark.lineage) == known) {
+                sink.owned.remove(&table);
+                sink.staging.dropped.remove(&table);
+            }
+        }
+        Ok(())
     }
 
     /// Those of the tables that are not as the job's last commit, if any, left them.

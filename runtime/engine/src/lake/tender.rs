@@ -30,7 +30,10 @@ impl Tender {
     /// What may be done once this checkpoint is stored, and its commits are made.
     pub fn plan(state: &State, era: Era) -> Round {
         let sink = &state.sink;
-        let busy: BTreeSet<_> = sink.asides.values().collect();
+        let mut busy: BTreeSet<_> = sink.asides.values().collect();
+        for (_, snapshot) in state.tables.queue().snapshots() {
+            busy.extend(snapshot.targets.iter().map(|target| &target.name));
+        }
         let tables = state.tables.all().values().map(|table| &table.target);
         let due: BTreeSet<_> = sink
             .staging

@@ -30,10 +30,7 @@ pub fn judge(table: &TableName, found: &Standing, label: &Label) -> Verdict {
 /// What is wrong with a table, unless it is as the expected commit left it.
 pub fn defect(table: &TableName, found: &Standing, expected: &Mark) -> Option<Defect> {
     if let Drift::Changed(what) = &found.drift {
-        return Some(Defect::Unfaithful(format!(
-            "someone else has {what} in the sink table {table}, which no longer follows the source; \
-             save what you need from it and stop that writer"
-        )));
+        return Some(changed(table, what));
     }
     match &found.mark {
         Some(mark) if mark.lineage != expected.lineage => Some(Defect::Unfaithful(format!(
@@ -43,6 +40,13 @@ pub fn defect(table: &TableName, found: &Standing, expected: &Mark) -> Option<De
         Some(mark) if mark == expected && found.drift == Drift::None => None,
         _ => Some(Defect::Displaced),
     }
+}
+
+pub fn changed(table: &TableName, what: &str) -> Defect {
+    Defect::Unfaithful(format!(
+        "someone else has {what} in the sink table {table}, which no longer follows the source; \
+         save what you need from it and stop that writer"
+    ))
 }
 
 #[cfg(test)]
@@ -60,6 +64,7 @@ mod tests {
         let label = Label {
             mark: mark("ours", 5).unwrap(),
             previous,
+            needs_empty_table: false,
             position: String::new(),
             behind: Vec::new(),
         };

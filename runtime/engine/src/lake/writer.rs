@@ -1,6 +1,12 @@
 //! The writer that lanes and chunks get for a lake. It stages what it is given.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::{
+        Arc, LazyLock,
+        atomic::{AtomicU64, Ordering},
+    },
+};
 
 use async_trait::async_trait;
 use tailrace_core::{
@@ -14,6 +20,8 @@ use tailrace_core::{
     target::Target,
 };
 
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
 use crate::{
     store::Store,
     stored::{object::Kind, staged},
@@ -21,6 +29,7 @@ use crate::{
 
 /// A writer holds no more than this of all its tables together.
 const BUFFER_BYTES: usize = 4 << 20;
+const MOST_KEYS: usize = 100_000;
 
 /// The sink's own writer, unless it is a lake.
 pub async fn open_writer(
@@ -38,6 +47,7 @@ pub async fn open_writer(
         era: token.era,
         buffers: BTreeMap::new(),
         buffered_bytes: 0,
+        last_writers: HashMap::new(),
         loading: None,
         staged: Vec::new(),
     }))
@@ -51,6 +61,8 @@ struct Stager {
     /// By the table's name in the source.
     buffers: BTreeMap<TableName, Buffer>,
     buffered_bytes: usize,
+    /// The shard that last changed each key of a shared target, by a hash of both.
+    last_writers: HashMap<u64, TableName>,
     loading: Option<(Arc<Target>, Box<dyn Loader>)>,
     staged: Vec<Staged>,
 }
@@ -67,6 +79,9 @@ impl Writer for Stager {
             let Some(change) = essence(&target, change) else {
                 continue;
             };
+            if target.shared {
+                self.keep_order_between_shards(&target, &change).await?;
+            }
             let buffer = self.buffers.get(&target.source);
             if buffer.is_none_or(|buffer| buffer.target.id != target.id) {
                 self.begin_buffer(&target).await?;
@@ -128,6 +143,25 @@ impl Writer for Stager {
 }
 
 impl Stager {
+    /// Each shard has a buffer of its own, so that one can wait while the others commit. A key that
+    /// moves from one to another must leave before it arrives.
+    async fn keep_order_between_shards(&mut self, target: &Target, change: &Change) -> Result<()> {
+        if self.last_writers.len() > MOST_KEYS {
+            self.spill_all().await?;
+        }
+        for row in change.before.iter().chain(&change.after) {
+            let key = xxh3_64_with_seed(row.project(&target.key).packed(), target.seed);
+            if let Some(other) = self.last_writers.insert(key, target.source.clone())
+                && other != target.source
+                && !target.key.is_empty()
+                && let Some(earlier) = self.buffers.remove(&other)
+            {
+                self.spill(earlier).await?;
+            }
+        }
+        Ok(())
+    }
+
     async fn begin_buffer(&mut self, target: &Arc<Target>) -> Result<()> {
         let buffer = Buffer {
             target: target.clone(),
@@ -154,10 +188,16 @@ impl Stager {
         self.stage(&buffer.target, &buffer.blob).await
     }
 
-    async fn finish(&mut self) -> Result<()> {
+    async fn spill_all(&mut self) -> Result<()> {
         while let Some((_, buffer)) = self.buffers.pop_first() {
             self.spill(buffer).await?;
         }
+        self.last_writers.clear();
+        Ok(())
+    }
+
+    async fn finish(&mut self) -> Result<()> {
+        self.spill_all().await?;
         if let Some((target, loader)) = self.loading.take() {
             let blob = staged::pack_files(&target, &loader.finish().await?)?;
             self.stage(&target, &blob).await?;
@@ -167,7 +207,10 @@ impl Stager {
 
     /// The name is never used again, so a request that was given up cannot write over a later one.
     async fn stage(&mut self, target: &Target, blob: &[u8]) -> Result<()> {
-        let name = format!("{}-staged-{:016x}", self.epoch, rand::random::<u64>());
+        static PROCESS: LazyLock<u64> = LazyLock::new(rand::random);
+        static COUNT: AtomicU64 = AtomicU64::new(0);
+        let number = COUNT.fetch_add(1, Ordering::Relaxed);
+        let name = format!("{}-staged-{:016x}-{number:012}", self.epoch, *PROCESS);
         self.store.put_blob(Kind::Rows, &name, blob).await?;
         self.staged.push(Staged {
             source: target.source.clone(),

@@ -19,6 +19,8 @@ pub struct LagTracker {
     resumed: Vec<TableName>,
     /// The sink shows none of a table's paused rows until that streams again.
     is_staged: bool,
+    /// Such a sink has the tables that stream up to here, until the checkpoint's commits are made.
+    pub uncommitted_ms: Option<i64>,
 }
 
 impl LagTracker {
@@ -30,6 +32,7 @@ impl LagTracker {
             promised: Lags::default(),
             resumed: Vec::new(),
             is_staged,
+            uncommitted_ms: None,
         }
     }
 
@@ -42,6 +45,7 @@ impl LagTracker {
     pub fn checkpoint_taken(&mut self, tables: &Tables, read_ms: Option<i64>) -> Lags {
         self.promised = self.present.once_drained(tables, read_ms);
         if self.is_staged {
+            self.uncommitted_ms = self.present.current_ms;
             for (name, lag) in &mut self.promised.tables {
                 *lag = self.present.tables[name];
             }
@@ -105,6 +109,7 @@ mod tests {
             promised: Lags::default(),
             resumed: Vec::new(),
             is_staged: false,
+            uncommitted_ms: None,
         };
         tracker.present.look(&tables, Some(100), NOW_MS);
         (tables, tracker)

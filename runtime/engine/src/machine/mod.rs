@@ -63,7 +63,7 @@ use crate::{
     planner::Planner,
     protocol::Report,
     shares::Shares,
-    state::header::Header,
+    state::{header::Header, staging::Outcome},
     stop::StopAt,
     stored,
 };
@@ -545,6 +545,10 @@ impl Machine {
             self.planner.set_fingerprint(step, fingerprint);
         }
         self.planner.note_defects(stored.defects);
+        // A table that refused its commit falls behind from before that.
+        if !stored.outcomes.iter().any(Outcome::is_refusal) {
+            self.lags.uncommitted_ms = None;
+        }
         self.planner.commits_ended(stored.outcomes);
         self.planner.forget_asides(&stored.removed_asides);
         if let Some(operation) = stored.request {
@@ -626,8 +630,9 @@ impl Machine {
         report.position = Some((self.herald.show_position)(&last.position));
         report.last_checkpoint_ms = Some(last.header.written_ms);
         let current_ms = self
-            .dispatcher
-            .oldest_owed_ms()
+            .lags
+            .uncommitted_ms
+            .or(self.dispatcher.oldest_owed_ms())
             .or(self.reader.current_ms());
         let (lags, tables) = (&mut self.lags.present, self.planner.tables());
         lags.look(tables, current_ms, self.now.unix_ms);

@@ -55,7 +55,7 @@ impl Planner {
         self.suspect_unseen_columns(&name, &old.target.as_read().def, &effects.renamed_columns);
         let new = self.destination(&name)?;
         let target = new.target.clone();
-        if self.scope.sink.needs_keyed_rows
+        if (self.scope.sink.needs_keyed_rows || self.scope.sink.is_staged)
             && !self.scope.has_twin(&name)
             && !mirroring::keeps_key(&old.target, &target)
         {

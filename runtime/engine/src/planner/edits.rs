@@ -123,6 +123,7 @@ impl Planner {
                 self.keep_watching(name);
                 self.agenda.doubted.remove(name);
                 self.state.tables.remove(name);
+                self.drop_staged_of(name);
                 self.state.sink.stale.remove(name);
             }
             self.note_redefined(&group);

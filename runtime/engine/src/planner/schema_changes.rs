@@ -245,6 +245,9 @@ impl Planner {
             );
             return;
         }
+        if !was_past_snapshot {
+            self.drop_staged_of(name);
+        }
         if table.given != Given::Nothing {
             let statement = match departure {
                 Departure::DropTable => "DROP TABLE",

@@ -33,6 +33,8 @@ pub struct Interim {
     stopped_at: BTreeMap<TableName, Position>,
     /// The sink's tables whose rows in the lanes are of no more use.
     voided: BTreeSet<TableName>,
+    /// The source's tables of which the same holds.
+    left: BTreeSet<TableName>,
 }
 
 /// The part of a table's entries that a checkpoint takes.
@@ -110,6 +112,17 @@ impl Planner {
         let Some(table) = action.tables().pop() else {
             return;
         };
+        if let DdlAction::Prepare {
+            rows: ExistingRows::Fail,
+            ..
+        }
+        | DdlAction::SetAside(Aside {
+            rows: ExistingRows::Fail,
+            ..
+        }) = action
+        {
+            staging.vacant.insert(table.clone());
+        }
         match action {
             DdlAction::SetAside(_) => return,
             DdlAction::Drop(_) => staging.dropped.insert(table.clone()),
@@ -142,6 +155,32 @@ impl Planner {
         self.interim.voided.insert(target.clone());
     }
 
+    /// For a table that leaves the job while it is not whole.
+    pub(super) fn drop_staged_of(&mut self, name: &TableName) {
+        let sink = &mut self.state.sink;
+        sink.staging.waiting.retain(|table, entries| {
+            // An aside goes whole, once no step needs it.
+            if !sink.asides.contains_key(table) {
+                entries.retain(|entry| entry.source != *name);
+            }
+            !entries.is_empty()
+        });
+        self.interim.left.insert(name.clone());
+    }
+
+    /// For a table that a person has asked to have snapshotted again. If it was stopped, they may have
+    /// been told to change its target.
+    pub(super) fn accept_changes_by_hand(&mut self, name: &TableName) {
+        if let Some(table) = self
+            .state
+            .tables
+            .get(name)
+            .filter(|table| table.is_stopped())
+        {
+            self.state.sink.staging.marks.remove(&table.target);
+        }
+    }
+
     /// Call as a checkpoint's state is taken.
     pub fn take_interim(&mut self) -> Interim {
         std::mem::take(&mut self.interim)
@@ -157,10 +196,13 @@ impl Planner {
         mark: &Mark,
         show: &dyn Fn(&Position) -> String,
     ) {
-        from_lanes.retain(|staged| !interim.voided.contains(&staged.table));
+        from_lanes.retain(|staged| {
+            !interim.voided.contains(&staged.table) && !interim.left.contains(&staged.source)
+        });
         self.state.sink.staging.push_staged(&from_lanes);
         taken.sink.staging.push_staged(&from_lanes);
 
+        let mendable = taken.mendable_targets();
         let behind = taken.tables.behind();
         let mut behind_by_target: BTreeMap<_, BTreeSet<_>> = BTreeMap::new();
         for name in &behind {
@@ -187,9 +229,11 @@ impl Planner {
             }
             let is_marker = |entry: &Entry| matches!(entry.piece, Piece::Whole(_));
             if !cut.committed.iter().all(is_marker) {
+                self.state.sink.staging.vacant.remove(&table);
                 let label = Label {
                     mark: mark.clone(),
-                    previous: taken.sink.staging.marks.get(&table).cloned(),
+                    previous: taken.expected_mark(&table, &mendable),
+                    needs_empty_table: taken.sink.staging.vacant.remove(&table),
                     position: show(cut.position.as_ref().unwrap_or(&taken.position)),
                     behind: cut.behind,
                 };

@@ -29,6 +29,7 @@ impl Planner {
         }
         for name in self.state.tables.take_discards() {
             if self.state.tables.lists(&name) {
+                self.accept_changes_by_hand(&name);
                 self.resnapshot(&name, Asker::Person, "the spec asks for it");
             }
         }
@@ -93,11 +94,21 @@ impl Planner {
         let tables = &self.state.tables;
         let sources: Vec<_> = tables
             .sources_of(target)
-            .filter(|name| tables.def(name).is_some() || (is_staged && self.is_doubted(name)))
+            .filter(|name| {
+                // A snapshot that is yet to begin would take a lake's table as it finds it.
+                let is_in_the_way =
+                    matches!(defect, Defect::Unfaithful(_)) || self.is_doubted(name);
+                tables.def(name).is_some() || (is_staged && is_in_the_way)
+            })
             .cloned()
             .collect();
         for name in &sources {
             match defect {
+                Defect::Unfaithful(why) if is_staged && self.meets_old_rows(name) => {
+                    let remedy =
+                        format!("delete its rows, then add a `recopy` operation for {name}");
+                    self.stop(name, format!("{why}, {remedy}"));
+                }
                 Defect::Unfaithful(why) => {
                     self.stop(
                         name,

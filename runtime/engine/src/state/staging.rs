@@ -16,12 +16,16 @@ use tailrace_core::{
 /// It is empty for any other sink. Tables go by their names in the sink.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Staging {
+    /// The job's sink is a lake.
+    pub is_used: bool,
     /// For each table or aside, in the order in which they apply. No list is empty.
     pub waiting: BTreeMap<TableName, Vec<Entry>>,
     /// To be made because this checkpoint exists. A table has at most one.
     pub due: Vec<Commit>,
     /// The last commit that each table must have before those.
     pub marks: BTreeMap<TableName, Mark>,
+    /// The tables that were taken on because they had no rows, and have had no commit since.
+    pub vacant: BTreeSet<TableName>,
     /// The tables that were emptied because the source dropped them, and that are still the job's.
     pub dropped: BTreeSet<TableName>,
 }
@@ -109,12 +113,14 @@ impl Staging {
     pub fn forget(&mut self, table: &TableName) {
         self.waiting.remove(table);
         self.marks.remove(table);
+        self.vacant.remove(table);
         self.dropped.remove(table);
     }
 
     /// The same for every table.
     pub fn give_up(&mut self) {
         self.waiting.clear();
+        self.vacant.clear();
         self.due.clear();
         self.marks.clear();
     }

@@ -25,9 +25,11 @@ use super::{
 use crate::state::staging as model;
 
 stored_struct!(Staging for model::Staging {
+    is_used: bool,
     waiting: Vec<(TableName, Vec<Entry>)>,
     due: Vec<Commit>,
     marks: Vec<(TableName, Mark)>,
+    vacant: Vec<TableName>,
     dropped: Vec<TableName>,
 });
 
@@ -51,6 +53,7 @@ stored_struct!(Commit for model::Commit {
 stored_struct!(Label for lake::Label {
     mark: Mark,
     previous: Option<Mark>,
+    needs_empty_table: bool,
     position: String,
     behind: Vec<TableName>,
 });

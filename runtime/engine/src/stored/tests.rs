@@ -464,6 +464,7 @@ fn staging(position: &Position) -> Staging {
     let commit = Commit {
         table: target.name.clone(),
         label: Label {
+            needs_empty_table: false,
             mark: mark(5),
             previous: Some(mark(4)),
             position: "a:1-7".into(),
@@ -479,6 +480,8 @@ fn staging(position: &Position) -> Staging {
         entry(Piece::Whole(position.clone())),
     ];
     Staging {
+        is_used: true,
+        vacant: Default::default(),
         waiting: [(aside, loaded)].into(),
         due: vec![commit],
         marks: [(target.name.clone(), mark(4)), (gone.clone(), mark(2))].into(),
@@ -531,4 +534,29 @@ async fn what_is_staged_for_a_lake_is_read_back_whole() {
     let store = Store::new(Arc::new(InMemory::new()), "memory", "job");
     stage_in(&store).await;
     assert_has_all_staged(&store).await;
+}
+
+#[tokio::test]
+async fn write_staged_fixture() {
+    let objects = Arc::new(InMemory::new());
+    stage_in(&Store::new(objects.clone(), "memory", "job")).await;
+    let all: Vec<_> =
+        futures::TryStreamExt::try_collect(object_store::ObjectStore::list(&*objects, None))
+            .await
+            .unwrap();
+    for meta in all {
+        let path = fixture("v3/staged").join(meta.location.as_ref().strip_prefix("job/").unwrap());
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::write(
+            path,
+            objects
+                .get(&meta.location)
+                .await
+                .unwrap()
+                .bytes()
+                .await
+                .unwrap(),
+        )
+        .unwrap();
+    }
 }

@@ -1,16 +1,21 @@
 //! One value as a table holds it.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, collections::BTreeMap};
 
 use iceberg::spec::PrimitiveLiteral;
+use serde::{Deserialize, Serialize};
+
+/// What a row of a shared table gets in the fields that its shard lacks, by their ids. Its JSON is a
+/// stored format.
+pub type Defaults = BTreeMap<i32, Cell<'static>>;
 
 /// A type that is promoted keeps its cells, so files of any age compare alike.
-#[derive(Clone, PartialEq)]
+#[derive(Serialize, Deserialize, Clone, PartialEq)]
 pub enum Cell<'a> {
     Null,
     /// Also a boolean, the days of a date, and the microseconds of a time.
     Int(i64),
-    Float(f64),
+    Float(#[serde(with = "float_bits")] f64),
     /// With no point.
     Decimal(i128),
     Text(Cow<'a, str>),
@@ -101,6 +106,19 @@ fn pack_bytes(mut bytes: &[u8], out: &mut Vec<u8>) {
     }
     out.extend_from_slice(bytes);
     out.extend([0, 0]);
+}
+
+/// JSON has no infinity.
+mod float_bits {
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    pub fn serialize<S: Serializer>(number: &f64, out: S) -> Result<S::Ok, S::Error> {
+        out.serialize_u64(number.to_bits())
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(input: D) -> Result<f64, D::Error> {
+        u64::deserialize(input).map(f64::from_bits)
+    }
 }
 
 #[cfg(test)]

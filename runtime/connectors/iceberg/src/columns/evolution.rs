@@ -6,7 +6,7 @@ use std::{collections::BTreeSet, sync::Arc};
 use iceberg::spec::{ListType, NestedField, NestedFieldRef, PrimitiveType, Schema, Type};
 use tailrace_core::{
     ddl::{Mirroring, Reshape},
-    fault::Result,
+    fault::{Fault, Result},
     table::{Column, TableDef, same_name},
     target::Target,
 };
@@ -93,7 +93,8 @@ impl Fields {
                 Some(field) => field,
                 None if found.is_none() || leeway >= Leeway::Retype => {
                     added.push(at);
-                    let is_key = target.key.contains(&at) && !column.nullable;
+                    let has_text = old.iter().any(|own| own.name == text_column(&column.name));
+                    let is_key = target.key.contains(&at) && !column.nullable && !has_text;
                     self.new_field(column, is_key && leeway >= Leeway::Retype)
                 }
                 None => return Err(cannot_widen(target, column)),
@@ -233,7 +234,7 @@ fn identifiers<'a>(key: impl Iterator<Item = &'a NestedField>) -> Vec<i32> {
     key.map(id).collect::<Option<_>>().unwrap_or_default()
 }
 
-fn cannot_widen(target: &Target, column: &Column) -> tailrace_core::fault::Fault {
+fn cannot_widen(target: &Target, column: &Column) -> Fault {
     let (name, needed) = (&column.name, Form::of(column).primitive());
     let why = format!(
         "has a type for {name} that cannot become {needed} while its rows stay; rename or drop that \

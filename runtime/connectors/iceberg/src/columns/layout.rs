@@ -15,8 +15,8 @@ use tailrace_core::{
 };
 
 use super::{
-    arrays::{Builder, Cells},
-    cell::Cell,
+    arrays::{Builder, Cells, constant},
+    cell::{Cell, Defaults},
     evolution::{find_field, holds},
     form::Form,
     misfit, text_column,
@@ -27,6 +27,8 @@ use crate::storage::fault;
 pub struct Layout {
     pub target: Arc<Target>,
     pub schema: SchemaRef,
+    /// For the fields that the target does not write.
+    pub defaults: Defaults,
     arrow: ArrowSchema,
     /// One for each of the target's columns.
     slots: Vec<Slot>,
@@ -64,7 +66,7 @@ pub struct Projected<'a> {
 }
 
 impl Layout {
-    pub fn new(target: &Arc<Target>, schema: &SchemaRef) -> Result<Self> {
+    pub fn new(target: &Arc<Target>, schema: &SchemaRef, defaults: &Defaults) -> Result<Self> {
         let fields = schema.as_struct().fields();
         let mut slots = Vec::new();
         for (at, column) in target.def.columns.iter().enumerate() {
@@ -95,7 +97,12 @@ impl Layout {
         if identity.is_empty() {
             identity.extend((0..slots.len()).filter(|&at| slots[at].field.is_some()));
         }
+        let mut defaults = defaults.clone();
+        for place in slots.iter().flat_map(Slot::places) {
+            defaults.remove(&fields[place].id);
+        }
         Ok(Self {
+            defaults,
             target: target.clone(),
             schema: schema.clone(),
             arrow: Arc::new(schema_to_arrow_schema(schema).map_err(fault)?),
@@ -184,7 +191,15 @@ impl Layout {
         let mut arrays = Vec::new();
         for (place, (builder, field)) in builders.into_iter().zip(fields).enumerate() {
             let array = if unwritten[place] {
-                arrow_array::new_null_array(field.data_type(), rows.len())
+                let default = self
+                    .defaults
+                    .get(&self.schema.as_struct().fields()[place].id);
+                constant(
+                    default.unwrap_or(&Cell::Null),
+                    field.data_type(),
+                    rows.len(),
+                )
+                .map_err(fault)?
             } else {
                 builder.finish(field.data_type()).map_err(fault)?
             };

@@ -1,23 +1,29 @@
 //! What DDL does to a version.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
-use iceberg::spec::StructType;
 use tailrace_core::{
     ddl::{Aside, DdlAction, Reshape},
     fault::{Fault, Result},
-    row::{Row, Value},
+    row::Value,
     target::Target,
 };
 use tailrace_crds::spec::ExistingRows;
 
-use crate::{columns::evolution::Leeway, version::Version};
+use crate::{
+    columns::{cell::Defaults, evolution::Leeway},
+    partitions,
+    shape::Shape,
+    version::Version,
+};
 
 pub async fn apply(version: &mut Version, action: &DdlAction) -> Result<()> {
-    let before = partition_types(version);
-    let mut filled = Vec::new();
-    match action {
-        DdlAction::Truncate(_) | DdlAction::Drop(_) => version.files.clear(),
+    let before = version.shape.schema().clone();
+    let fills = match action {
+        DdlAction::Truncate(_) | DdlAction::Drop(_) => {
+            version.files.clear();
+            Defaults::new()
+        }
         DdlAction::Prepare {
             target,
             rows,
@@ -25,30 +31,37 @@ pub async fn apply(version: &mut Version, action: &DdlAction) -> Result<()> {
             ..
         } => begin(version, target, *rows, reshape)?,
         DdlAction::Replace(asides) => {
-            for Aside {
-                target,
-                rows,
-                reshape,
-                ..
-            } in asides
-            {
-                begin(version, target, *rows, reshape)?;
-            }
+            let [
+                Aside {
+                    target,
+                    rows,
+                    reshape,
+                    ..
+                },
+            ] = &asides[..]
+            else {
+                return Err(Fault::internal("a commit has the asides of other tables"));
+            };
+            begin(version, target, *rows, reshape)?
         }
         DdlAction::Mirror { target, change } => {
             version.shape.mirror(target, change)?;
             let columns = &target.def.columns;
-            filled.extend(
-                (0..columns.len()).filter(|&at| change.origin(&columns[at].name).is_none()),
-            );
+            let added = (0..columns.len()).filter(|&at| change.origin(&columns[at].name).is_none());
+            defaults_of(&mut version.shape, target, added)?
         }
         DdlAction::Adapt {
             target, reshape, ..
         } => {
-            let added = version.shape.fit(target, Leeway::of(reshape, false))?;
-            if *reshape == (Reshape::Widen { backfill: true }) {
-                filled = added;
+            let mut added = version.shape.fit(target, Leeway::of(reshape, false))?;
+            if *reshape != (Reshape::Widen { backfill: true }) {
+                added.clear();
             }
+            let fills = defaults_of(&mut version.shape, target, added)?;
+            if target.shared {
+                version.shape.defaults.extend(fills.clone());
+            }
+            fills
         }
         DdlAction::Alter { .. }
         | DdlAction::Rename(_)
@@ -56,80 +69,68 @@ pub async fn apply(version: &mut Version, action: &DdlAction) -> Result<()> {
         | DdlAction::SetAside(_) => {
             return Err(Fault::internal("a lake was given DDL for SQL tables"));
         }
-    }
-    let urls = Vec::from_iter(version.files.data.keys().cloned());
-    if let Some(target) = action.targets().first()
-        && backfill(version, target, &filled, &urls).await?
-    {
-        return Ok(());
-    }
-    // A file's partition has the type that its column had, and its deletes would need the same.
-    let after = partition_types(version);
-    let is_stale = |url: &&String| {
-        let spec_id = version.files.data[*url].spec_id;
-        let of_spec = |types: &PartitionTypes| types.iter().find(|(id, _)| *id == spec_id).cloned();
-        of_spec(&before) != of_spec(&after)
     };
-    let stale = Vec::from_iter(urls.iter().filter(is_stale).cloned());
-    version.rewrite(&stale, &[]).await
+
+    // Format 2 has no defaults, and not every engine heeds those of format 3. And a file's deletes go
+    // in its own partition, which the schema may no longer be able to express.
+    let mut stays = BTreeMap::new();
+    for spec in version.shape.metadata.partition_specs_iter() {
+        let is_unchanged = partitions::outlasts(spec, &before, version.shape.schema());
+        stays.insert(spec.spec_id(), fills.is_empty() && is_unchanged);
+    }
+    let mut stale = Vec::new();
+    for (url, file) in &version.files.data {
+        if stays.get(&file.spec_id) != Some(&true) {
+            stale.push(url.clone());
+        }
+    }
+    version.rewrite(&stale, &fills).await
 }
 
+/// Returns what the rows that stay get in new fields.
 fn begin(
     version: &mut Version,
-    target: &Target,
+    target: &Arc<Target>,
     rows: ExistingRows,
     reshape: &Reshape,
-) -> Result<()> {
+) -> Result<Defaults> {
     let removes_rows = rows == ExistingRows::Replace;
     if removes_rows {
         version.files.clear();
     }
-    version
-        .shape
-        .fit(target, Leeway::of(reshape, removes_rows))?;
-    Ok(())
+    let shape = &mut version.shape;
+    let added = shape.fit(target, Leeway::of(reshape, removes_rows))?;
+    if !target.shared {
+        return Ok(Defaults::new());
+    }
+    // Other shards may have yet to get these columns, and their rows will then have the defaults.
+    let columns = &target.def.columns;
+    let has_default = |at: &usize| columns[*at].default_sql.is_some();
+    for (id, cell) in defaults_of(shape, target, (0..columns.len()).filter(has_default))? {
+        shape.defaults.entry(id).or_insert(cell);
+    }
+    defaults_of(shape, target, added.into_iter().filter(has_default))
 }
 
-/// By the id of each spec. `None` once a column of it has been dropped.
-type PartitionTypes = Vec<(i32, Option<StructType>)>;
-
-fn partition_types(version: &Version) -> PartitionTypes {
-    let specs = version.shape.metadata.partition_specs_iter();
-    let schema = version.shape.schema();
-    specs
-        .map(|spec| (spec.spec_id(), spec.partition_type(schema).ok()))
-        .collect()
-}
-
-/// Writes the files again with the defaults of these columns, unless all are NULL. Format 2 has no
-/// defaults, and not every engine heeds those of format 3. Returns whether it did.
-async fn backfill(
-    version: &mut Version,
+/// The defaults of these columns that are not NULL. It adds the text columns that they need.
+fn defaults_of(
+    shape: &mut Shape,
     target: &Arc<Target>,
-    columns: &[usize],
-    urls: &[String],
-) -> Result<bool> {
-    let mut defaults: Vec<(usize, Row)> = Vec::new();
-    for &at in columns {
+    columns: impl IntoIterator<Item = usize>,
+) -> Result<Defaults> {
+    let mut defaults = Defaults::new();
+    let mut layout = shape.layout(target)?;
+    for at in columns {
         let default = target.def.columns[at].default_value();
-        defaults.extend(
-            default
-                .filter(|row| row.get(0) != Value::Null)
-                .map(|row| (at, row)),
-        );
-    }
-    if defaults.is_empty() || urls.is_empty() {
-        return Ok(false);
-    }
-    let mut fills = Vec::new();
-    for (at, default) in &defaults {
-        let mut layout = version.shape.layout(target)?;
-        if layout.place(*at, default.get(0)).is_none() {
-            version.shape.add_text_column(&layout, *at)?;
-            layout = version.shape.layout(target)?;
+        let Some(default) = default.filter(|row| row.get(0) != Value::Null) else {
+            continue;
+        };
+        if layout.place(at, default.get(0)).is_none() {
+            shape.add_text_column(&layout, at)?;
+            layout = shape.layout(target)?;
         }
-        fills.extend(layout.place(*at, default.get(0)));
+        let placed = layout.place(at, default.get(0));
+        defaults.extend(placed.map(|(id, cell)| (id, cell.into_owned())));
     }
-    version.rewrite(urls, &fills).await?;
-    Ok(true)
+    Ok(defaults)
 }

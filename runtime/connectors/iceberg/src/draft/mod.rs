@@ -30,7 +30,7 @@ use crate::{
     net::NetEffect,
     partitions,
     storage::fault,
-    version::{Purpose, Version},
+    version::{Purpose, Version, count_rows},
     warehouse::Warehouse,
 };
 
@@ -81,14 +81,11 @@ impl TableDraft {
 
     /// For a table whose history no longer tells what was done to it.
     async fn guess_drift(&self) -> Result<Drift> {
-        let version = Version::open_settled(&self.warehouse, self.base.clone()).await?;
-        Ok(
-            if Some(version.files.rows()) == ledger::rows(&self.base.metadata) {
-                Drift::Unknown
-            } else {
-                Drift::Changed("written rows".into())
-            },
-        )
+        let rows = count_rows(&self.warehouse, self.base.clone()).await?;
+        if rows == Some(ledger::rows(&self.base.metadata).unwrap_or_default()) {
+            return Ok(Drift::Unknown);
+        }
+        Ok(Drift::Changed("written rows".into()))
     }
 }
 
@@ -96,11 +93,10 @@ impl TableDraft {
 impl Draft for TableDraft {
     async fn standing(&mut self) -> Result<Standing> {
         let metadata = &self.base.metadata;
-        let Some(mark) = ledger::mark(metadata) else {
-            return Ok(Standing::default());
-        };
+        let mark = ledger::mark(metadata);
         let is_gone = |id: i32| metadata.current_schema().field_by_id(id).is_none();
         let drift = match ledger::descent(metadata) {
+            _ if mark.is_none() => self.guess_drift().await?,
             Descent::Written(id) => Drift::Changed(format!("written rows (snapshot {id})")),
             Descent::Untraceable => self.guess_drift().await?,
             Descent::RolledBack => Drift::Unknown,
@@ -109,8 +105,11 @@ impl Draft for TableDraft {
             }
             Descent::Same | Descent::Compacted => Drift::None,
         };
-        let mark = Some(mark);
         Ok(Standing { mark, drift })
+    }
+
+    async fn has_rows(&mut self) -> Result<bool> {
+        Ok(count_rows(&self.warehouse, self.base.clone()).await? != Some(0))
     }
 
     async fn alter(&mut self, action: &DdlAction) -> Result<()> {
@@ -190,7 +189,7 @@ impl Work {
         let spec_id = self.version.shape.spec().spec_id();
         let files = loaded.files(spec_id)?;
         self.require_present(&loaded, &files).await?;
-        let layout = Layout::new(target, &loaded.schema)?;
+        let layout = Layout::new(target, &loaded.schema, &loaded.defaults)?;
         if !self.can_take_as_they_are(&layout, &loaded)? {
             return self.write_again(&layout, &files).await;
         }
@@ -242,6 +241,7 @@ impl Work {
         Ok(columns
             .into_iter()
             .all(|column| id(planned, column) == id(&layout, column))
+            && planned.defaults == layout.defaults
             && fields(planned).iter().all(|field| now.contains(field))
             && partitions::parts(&loaded.spec).eq(partitions::parts(shape.spec())))
     }

@@ -20,7 +20,7 @@ use iceberg::{
 use tailrace_core::fault::{Fault, Result};
 
 use super::names::Namer;
-use crate::{catalog::Table, storage::fault};
+use crate::{catalog::Table, partitions, storage::fault};
 
 pub const REQUESTS_AT_ONCE: usize = 8;
 const ENTRIES_PER_MANIFEST: usize = 256;
@@ -195,9 +195,9 @@ impl Writer<'_> {
 
     fn kind_of(&self, listed: &Listed) -> (Kind, SchemaRef) {
         let own = listed.manifest.metadata();
-        let partition_type = |schema| own.partition_spec().partition_type(schema).ok();
+
         let mut schema = self.metadata.current_schema();
-        if partition_type(schema) != partition_type(own.schema()) {
+        if !partitions::outlasts(own.partition_spec(), own.schema(), schema) {
             schema = own.schema();
         }
         let kind = Kind {

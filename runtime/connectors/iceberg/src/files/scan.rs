@@ -21,6 +21,7 @@ use parquet::arrow::{
 use roaring::RoaringTreemap;
 use tailrace_core::fault::{Fault, Reason, Result};
 
+use super::names::file_name;
 use crate::{
     columns::{
         arrays::{Cells, constant},
@@ -54,8 +55,10 @@ pub type Bounds = Option<(Vec<u8>, Vec<u8>)>;
 
 /// Says that the job cannot work with a file which another engine wrote.
 pub fn unreadable(file: &DataFile, what: &str) -> Fault {
-    let url = file.file_path();
-    let message = format!("the file {url} {what}; rewrite the table's files with another engine");
+    // Its folder may be named after a row's value.
+    let name = file_name(file.file_path());
+    let message =
+        format!("the table's file {name:?} {what}; compact the table with another engine");
     Fault::intervene(Reason::TargetMisfit, message)
 }
 
@@ -127,7 +130,12 @@ impl Scan {
         let roots = (0..self.ids.len()).filter(|&place| is_wanted(&self.ids[place]));
         let mask = ProjectionMask::roots(self.footer.parquet_schema(), roots);
         let sizes = self.footer.metadata().row_group(group.index);
-        let row_bytes = (sizes.total_byte_size() / sizes.num_rows().max(1)).max(1) as usize;
+        let columns = sizes.columns().iter();
+        let decoded: i64 = columns
+            .filter_map(|own| own.unencoded_byte_array_data_bytes())
+            .sum();
+        let row_bytes =
+            (sizes.total_byte_size().max(decoded) / sizes.num_rows().max(1)).max(1) as usize;
         let reader = reader(&self.input, self.size).await?;
         let mut builder =
             ParquetRecordBatchStreamBuilder::new_with_metadata(reader, self.footer.clone())

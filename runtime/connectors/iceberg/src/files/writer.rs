@@ -6,9 +6,8 @@ use arrow_array::{Array, RecordBatch, cast::AsArray};
 use arrow_schema::DataType;
 use arrow_select::interleave::interleave_record_batch;
 use iceberg::{
-    arrow::{PartitionValueCalculator, arrow_struct_to_literal},
     io::FileIO,
-    spec::{DataFile, Literal, PartitionSpecRef, SchemaRef, Struct, TableMetadata},
+    spec::{DataFile, PartitionSpecRef, SchemaRef, Struct, TableMetadata},
     writer::{
         CurrentFileStatus,
         file_writer::{FileWriter, FileWriterBuilder, ParquetWriter, ParquetWriterBuilder},
@@ -18,7 +17,7 @@ use parquet::{basic::Compression, file::properties::WriterProperties};
 use tailrace_core::fault::{Fault, Result};
 
 use super::names::Namer;
-use crate::{shape::Shape, storage::fault};
+use crate::{partitions, shape::Shape, storage::fault};
 
 const TARGET_FILE_BYTES: u64 = 128 << 20;
 /// A key is looked for in whole row groups, and a writer holds one in memory.
@@ -123,19 +122,10 @@ impl DataWriter {
     async fn deal_gathered(&mut self) -> Result<()> {
         let gathered = std::mem::take(&mut self.gathered);
         self.gathered_bytes = 0;
-        if gathered.is_empty() {
-            return Ok(());
-        }
-        let calculator = PartitionValueCalculator::try_new(&self.spec, &self.schema);
-        let calculator = calculator.map_err(fault)?;
         let mut places: HashMap<Struct, Vec<(usize, usize)>> = HashMap::new();
         for (number, batch) in gathered.iter().enumerate() {
-            let values = calculator.calculate(batch).map_err(fault)?;
-            let values = arrow_struct_to_literal(&values, calculator.partition_type());
-            for (row, value) in values.map_err(fault)?.into_iter().enumerate() {
-                let Some(Literal::Struct(partition)) = value else {
-                    return Err(Fault::internal("a row has no partition"));
-                };
+            let of_rows = partitions::of_rows(&self.spec, &self.schema, batch)?;
+            for (row, partition) in of_rows.into_iter().enumerate() {
                 places.entry(partition).or_default().push((number, row));
             }
         }

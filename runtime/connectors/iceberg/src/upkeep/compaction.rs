@@ -10,6 +10,7 @@ use tailrace_core::{fault::Result, lake::Landing};
 
 use crate::{
     catalog::Table,
+    columns::cell::Defaults,
     files::{
         names::{self, Occasion},
         scan::bounds_of_file,
@@ -108,7 +109,7 @@ pub async fn run(warehouse: &Arc<Warehouse>, table: Table, scope: Scope) -> Resu
     for mut urls in groups {
         // In the order of their keys, as far as that goes.
         urls.sort_by_cached_key(|url| bounds_of_file(version.files.data[url].file(), leading));
-        version.rewrite(&urls, &[]).await?;
+        version.rewrite(&urls, &Defaults::new()).await?;
         replaced += urls.len() as u64;
     }
     let summary = ledger::summary_of_last(&metadata);

@@ -257,6 +257,10 @@ impl Draft for TableDraft {
         Ok(self.proposal.standing.clone())
     }
 
+    async fn has_rows(&mut self) -> Result<bool> {
+        Ok(!self.proposal.table.rows.is_empty())
+    }
+
     async fn alter(&mut self, action: &DdlAction) -> Result<()> {
         match action {
             DdlAction::Prepare { target, rows, .. } => self.prepare(target, *rows),
