@@ -206,6 +206,11 @@ def create(place, table):
     place.rest().create_table((place.schema, table), pyarrow.schema(columns))
 
 
+def remove(place, table):
+    """Takes it out of the catalog."""
+    place.rest().drop_table((place.schema, table))
+
+
 def append(place, table, rows):
     opened = place.open_to_write(table)
     opened.append(pyarrow.Table.from_pylist(rows, schema=opened.schema().as_arrow()))
@@ -251,7 +256,7 @@ def expire(place, table):
     place.open_to_write(table).maintenance.expire_snapshots().older_than(datetime.datetime.now(datetime.UTC)).commit()
 
 
-ACTIONS = [tables, pyiceberg_rows, chdb_rows, metadata, files, unreachable, create, append, compact, name_snapshot, expire]
+ACTIONS = [tables, pyiceberg_rows, chdb_rows, metadata, files, unreachable, create, remove, append, compact, name_snapshot, expire]
 
 
 def main():

@@ -195,6 +195,11 @@ impl Table<'_> {
         Ok(serde_json::from_value(self.ask("unreachable", json!({}))?)?)
     }
 
+    /// From the catalog.
+    pub fn remove(&self) -> Result<()> {
+        self.ask("remove", json!({})).map(drop)
+    }
+
     /// In the catalog, with the integers `id` and `v`.
     pub fn create(&self) -> Result<()> {
         self.ask("create", json!({})).map(drop)

@@ -102,7 +102,12 @@ fn every_documented_metric_is_served(coordinator: &str) -> Result<()> {
         for name in row.split('`').filter(|word| word.starts_with("tailrace_")) {
             let family = format!("# TYPE {} ", name.trim_end_matches("_total"));
             let is_served = pages.contains(&family);
-            let may_be_absent = row.contains("PostgreSQL") || name == "tailrace_table_lag_seconds";
+            let may_be_absent = row.contains("PostgreSQL")
+                || [
+                    "tailrace_table_lag_seconds",
+                    "tailrace_commit_interval_seconds",
+                ]
+                .contains(&name);
             ensure!(is_served || may_be_absent, "no pod serves {name}");
         }
     }

@@ -201,6 +201,22 @@ fn mistakes_show_in_conditions() -> Result<()> {
             "cannot give that delivery",
         ),
         (
+            json!({"sink": {"mysql": null, "iceberg": {}}}),
+            "needs a warehouse",
+        ),
+        (
+            json!({"sink": {"mysql": null, "iceberg": {"warehouse": "file:///a"}}}),
+            "does not outlive its pod",
+        ),
+        (
+            json!({"sink": {"mysql": null, "iceberg": {"catalog": {"uri": "https://a:b@c"}}}}),
+            "no credentials in it",
+        ),
+        (
+            json!({"sink": {"mysql": null, "iceberg": {"catalog": {"uri": "https://c"}}, "delivery": "AtLeastOnce"}}),
+            "always written exactly once",
+        ),
+        (
             json!({"source": {"startup": {"mode": "Timestamp"}}}),
             "give both or neither",
         ),

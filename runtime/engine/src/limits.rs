@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use crate::scope::capabilities::Capabilities;
+
 /// No spec changes these. The simulation makes them small, so that each is met.
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
@@ -24,6 +26,14 @@ impl Limits {
     /// How much one sink transaction takes, as a rule.
     pub fn merge_bytes(&self) -> usize {
         self.window_bytes / self.lanes_per_worker / 2
+    }
+
+    pub(crate) fn for_sink(mut self, sink: &Capabilities) -> Self {
+        if sink.is_staged {
+            // Each chunk is a file, which readers should find worth opening.
+            self.chunk_bytes *= 4;
+        }
+        self
     }
 
     /// How often a worker says that it is alive, and how long it may take to greet.

@@ -55,7 +55,7 @@ pub fn rows_and_keys_arrive_and_are_verified(pairing: &Pairing<'_>) -> Result<()
 
     let mut removed = vec!["removed the checkpoints"];
     // An Iceberg table is its own ledger, and stays.
-    if pairing.sink.has_ledger() && pairing.sink.name != "iceberg" {
+    if pairing.sink.has_ledger() && pairing.sink.title != "Iceberg" {
         removed.push("removed the ledger");
     }
     job.says("cleanup", 0, &removed)?;

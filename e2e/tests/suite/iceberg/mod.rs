@@ -6,9 +6,12 @@ mod commands;
 mod crashes;
 mod delivery;
 mod other_engines;
+mod partitions;
 mod rows;
 mod schemas;
+mod shards;
 mod spark;
+mod takeovers;
 mod types;
 mod upkeep;
 
@@ -40,6 +43,9 @@ pub fn add(suite: &mut Suite) {
         schemas::add,
         types::add,
         rows::add,
+        shards::add,
+        partitions::add,
+        takeovers::add,
         access::add,
         upkeep::add,
         commands::add,

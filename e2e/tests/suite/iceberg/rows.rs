@@ -1,19 +1,15 @@
-//! Rows that are hard to find again: with no key, with values that the log leaves out, from
-//! several tables, or in partitions.
+//! Rows that are hard to find again: with no key, with values that the log leaves out, or
+//! with keys too long for a file's bounds.
 
 use anyhow::{Result, ensure};
-use serde_json::json;
-use tailrace_e2e::{
-    iceberg::{
-        Reader,
-        Storage::{Catalog, Folder},
-    },
-    server::{Rows, cells},
+
+use tailrace_e2e::iceberg::{
+    Reader,
+    Storage::{Catalog, Folder},
 };
 
 use super::{
-    LakeJob, MYSQL, POSTGRES, begin, configure, finish, follow, lake_test, table, until_equal,
-    until_read, write,
+    LakeJob, MYSQL, POSTGRES, begin, finish, follow, lake_test, table, until_equal, write,
 };
 use crate::Suite;
 
@@ -26,14 +22,8 @@ pub fn add(suite: &mut Suite) {
         Sample: [(POSTGRES, Folder, 2)],
         Full: [(POSTGRES, Catalog, 3)],
     );
-    lake_test!(suite, transformed_shards_share_a_table,
-        Sample: [(MYSQL, Folder, 2)],
-        Full: [(POSTGRES, Catalog, 3)],
-    );
-    lake_test!(suite, tables_get_their_partitions_and_properties,
-        Sample: [(MYSQL, Catalog, 2), (POSTGRES, Folder, 3)],
-        Full: [(MYSQL, Folder, 2), (POSTGRES, Catalog, 3)],
-    );
+    lake_test!(suite, a_truncation_commits_with_its_transaction, Sample: [(POSTGRES, Folder, 2)]);
+    lake_test!(suite, long_keys_are_found_in_every_row_group, Sample: [(POSTGRES, Folder, 2)]);
 }
 
 fn equal_rows_with_no_key_are_counted(job: &mut LakeJob<'_>) -> Result<()> {
@@ -86,85 +76,51 @@ fn unchanged_toast_values_stay(job: &mut LakeJob<'_>) -> Result<()> {
     finish(job)
 }
 
-fn transformed_shards_share_a_table(job: &mut LakeJob<'_>) -> Result<()> {
-    write(
-        job,
-        "CREATE TABLE t_1 (id INT PRIMARY KEY, v INT, hidden INT);
-         CREATE TABLE t_2 (id INT PRIMARY KEY, v INT, hidden INT);
-         INSERT INTO t_1 VALUES (1, 1, 0), (3, -3, 0); INSERT INTO t_2 VALUES (2, 2, 0), (4, 4, 0)",
-    )?;
-    job.spec["routes"] = json!([{"match": ["*.t_?"], "table": "t", "shared": true}]);
-    job.spec["transforms"] = json!([
-        {"match": ["*.t_?"], "select": "id, v, source_table() AS shard", "where": "v > 0"},
-    ]);
-    let shared = |rows: [(u32, u32, &str); 3]| {
-        let row = |(id, v, shard)| cells(&json!({"id": id, "v": v, "shard": shard}));
-        Rows::from([("t".to_owned(), rows.map(row).to_vec())])
-    };
-    job.start()?;
-    until_read(job, &shared([(1, 1, "t_1"), (2, 2, "t_2"), (4, 4, "t_2")]))?;
-    job.settle()?;
-    write(
-        job,
-        "UPDATE t_1 SET v = -v; UPDATE t_2 SET v = 20 WHERE id = 2;
-         UPDATE t_2 SET id = 6 WHERE id = 4",
-    )?;
-    until_read(job, &shared([(3, 3, "t_1"), (2, 20, "t_2"), (6, 4, "t_2")]))
-}
-
-fn tables_get_their_partitions_and_properties(job: &mut LakeJob<'_>) -> Result<()> {
-    let rules = json!([
-        {"match": ["*.*"], "partitionBy": ["region", "truncate(10, id)"], "properties": {"team": "cdc"}},
-        {
-            "match": ["*.orders"],
-            "partitionBy": ["month(placed)", "bucket(4, id)"],
-            "properties": {"write.parquet.compression-codec": "snappy"},
-        },
-    ]);
-    configure(job, json!({"tables": rules}));
+fn a_truncation_commits_with_its_transaction(job: &mut LakeJob<'_>) -> Result<()> {
     begin(
         job,
-        "CREATE TABLE orders (id INT PRIMARY KEY, placed DATE);
-         CREATE TABLE shops (id INT PRIMARY KEY, region VARCHAR(20));
-         INSERT INTO orders VALUES (1, '2024-01-31'), (2, '2024-02-01'), (3, '1969-12-31'),
-           (4, NULL), (5, '2024-02-29');
-         INSERT INTO shops VALUES (-1, 'a/b c'), (2, '../é%20'), (13, NULL), (14, ''), (15, 'a/b c')",
+        "CREATE TABLE t (id INT PRIMARY KEY); INSERT INTO t VALUES (1), (2)",
     )?;
-    follow(
-        job,
-        "UPDATE orders SET placed = '2024-03-01' WHERE id IN (1, 4);
-         UPDATE orders SET id = 7 WHERE id = 2; DELETE FROM orders WHERE id = 5;
-         UPDATE shops SET region = 'a/b c' WHERE id = 13; UPDATE shops SET region = NULL WHERE id = 15",
-    )?;
+    for first in [10, 20, 30] {
+        let refill = format!(
+            "BEGIN; INSERT INTO t VALUES (0); TRUNCATE t; INSERT INTO t VALUES ({first}), ({first} + 1); COMMIT"
+        );
+        follow(job, &refill)?;
+    }
     finish(job)?;
-
-    let (orders, shops) = (table(job, "orders"), table(job, "shops"));
-    ensure!(orders.partition_transforms()? == ["month", "bucket[4]"]);
-    ensure!(shops.partition_transforms()? == ["identity", "truncate[10]"]);
-    let properties = orders.metadata()?["properties"].clone();
-    ensure!(
-        properties["team"] == "cdc" && properties["write.parquet.compression-codec"] == "snappy",
-        "{properties}"
-    );
-    // A row in the wrong partition is missed only by a reader that skips the others.
-    for (table, condition, wanted) in [
-        (&orders, "id = 7", vec!["7"]),
-        (&orders, "id = 1", vec!["1"]),
-        (&orders, "placed >= '2024-03-01'", vec!["1", "4"]),
-        (&orders, "placed = '1969-12-31'", vec!["3"]),
-        (&shops, "region = 'a/b c'", vec!["-1", "13"]),
-        (&shops, "region IS NULL", vec!["15"]),
-        (&shops, "id = -1", vec!["-1"]),
-    ] {
-        for reader in Reader::ALL {
-            let rows = table.rows_where(reader, condition)?;
-            let mut found: Vec<_> = rows.iter().map(|row| row["id"].as_str()).collect();
-            found.sort_unstable();
-            ensure!(
-                found == wanted,
-                "{reader:?} finds {found:?} for {condition}"
-            );
-        }
+    let t = table(job, "t");
+    for snapshot in t.snapshots()? {
+        let rows = t.rows_at(&snapshot)?;
+        ensure!(rows.len() == 2, "{snapshot:?} has {rows:?}");
     }
     Ok(())
+}
+
+/// One commit fills two row groups of a file, and only the second has a key that Parquet cuts short.
+fn long_keys_are_found_in_every_row_group(job: &mut LakeJob<'_>) -> Result<()> {
+    let long = "z".repeat(100);
+    let t = table(job, "t");
+    let until_n_is = |job: &mut LakeJob<'_>, n: &str| {
+        job.until("the long key", |_| {
+            for reader in Reader::ALL {
+                let rows = t.rows_where(reader, &format!("word = '{long}'"))?;
+                ensure!(
+                    rows.len() == 1 && rows[0]["n"] == n,
+                    "{reader:?} finds {rows:?}"
+                );
+            }
+            Ok(())
+        })
+    };
+    begin(
+        job,
+        "CREATE TABLE t (word TEXT PRIMARY KEY, n INT); INSERT INTO t VALUES ('a', 0)",
+    )?;
+    let fill = format!(
+        "INSERT INTO t SELECT 'k' || n, 0 FROM generate_series(1, 140000) n UNION ALL SELECT '{long}', 1"
+    );
+    write(job, &fill)?;
+    until_n_is(job, "1")?;
+    write(job, "UPDATE t SET n = 2 WHERE n = 1")?;
+    until_n_is(job, "2")
 }

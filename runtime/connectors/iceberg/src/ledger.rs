@@ -42,6 +42,8 @@ pub enum Descent {
     Compacted,
     /// By a commit of this snapshot, which changed rows.
     Written(i64),
+    /// By compactions alone, of which the first has forgotten which snapshot it began with.
+    Adjacent,
     /// The snapshots in between have expired.
     Untraceable,
     RolledBack,
@@ -75,6 +77,13 @@ pub fn mark(metadata: &TableMetadata) -> Option<Mark> {
         lineage: metadata.properties().get(LINEAGE)?.clone(),
         era: Era(number(metadata, COMMIT)?),
     })
+}
+
+pub fn is_own(snapshot: &Snapshot) -> bool {
+    snapshot
+        .summary()
+        .additional_properties
+        .contains_key(COMMIT)
 }
 
 pub fn rows(metadata: &TableMetadata) -> Option<u64> {
@@ -182,6 +191,9 @@ pub fn descent(metadata: &TableMetadata) -> Descent {
         }
         next = snapshot.parent_snapshot_id();
         // Some engines forget the parent when they expire it.
+        if next.is_none() && snapshot.sequence_number() == sequence + 1 {
+            return Descent::Adjacent;
+        }
         if next.is_none() {
             return Descent::Untraceable;
         }

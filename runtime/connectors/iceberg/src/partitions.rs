@@ -90,7 +90,7 @@ fn spec_of(parts: Vec<(i32, Transform)>, schema: &Schema) -> Result<UnboundParti
             ));
         }
         let mut name = field_name(&column.name, transform);
-        while name != column.name && schema.field_by_name(&name).is_some() {
+        while schema.field_by_name(&name).is_some() {
             name.push('_');
         }
         fields.push(UnboundPartitionField {
@@ -116,7 +116,8 @@ fn applies(transform: Transform, kind: &Type) -> bool {
     }
 }
 
-/// It goes into the Avro schema of manifests.
+/// It goes into the Avro schema of manifests. Were it the column's own name, Iceberg would never let
+/// another column have that, not even the same one with a new type.
 fn field_name(column: &str, transform: Transform) -> String {
     let name = column.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
     let prefix = if name.starts_with(|c: char| c.is_ascii_digit()) {
@@ -125,7 +126,6 @@ fn field_name(column: &str, transform: Transform) -> String {
         ""
     };
     match transform {
-        Transform::Identity => format!("{prefix}{name}"),
         Transform::Bucket(count) => format!("{prefix}{name}_bucket_{count}"),
         Transform::Truncate(width) => format!("{prefix}{name}_trunc_{width}"),
         _ => format!("{prefix}{name}_{transform}"),

@@ -322,12 +322,25 @@ async fn post(
 ) -> Result<Landing> {
     let required = requirements(&base.metadata);
     let sequence = base.metadata.last_sequence_number();
+    let reshapes = updates.iter().any(|update| {
+        matches!(
+            update,
+            TableUpdate::AddSchema { .. } | TableUpdate::AddSpec { .. }
+        )
+    });
     for _ in 0..ATTEMPTS {
         let commit = warehouse
             .catalog
             .commit(&base, required.clone(), updates.clone());
-        if commit.await?.is_some() {
-            return Ok(Landing::Committed);
+        match commit.await {
+            Ok(Some(_)) => return Ok(Landing::Committed),
+            Ok(None) => {}
+            // No later attempt would pass, and the other tables are not to wait for one.
+            Err(fault) if reshapes && fault.reason == Reason::SinkError && fault.needs_person() => {
+                let reason = Reason::TargetMisfit;
+                return Err(Fault { reason, ..fault });
+            }
+            Err(fault) => return Err(fault),
         }
         let is_valid = |table: &Table| {
             requirements(&table.metadata) == required

@@ -216,7 +216,7 @@ impl Starter<'_> {
             ceiling: briefing.ceiling,
             is_source_server: capabilities.is_source_server,
         };
-        let shares = self.share_out(workers.len(), room).await?;
+        let shares = self.share_out(workers.len(), room, &capabilities).await?;
         let mut planner = Planner::new(state, stored_scope);
         take_chunks(&mut planner, &ledger)?;
         let lake = lake::Committer::of(&job.sink, &job.store, &self.host.counters);
@@ -354,8 +354,13 @@ impl Starter<'_> {
     }
 
     /// Call it after the fence, which may have made room by ending older sessions.
-    async fn share_out(&self, workers: usize, mut room: Room) -> Result<Shares> {
-        let (limits, throttles) = (&self.host.limits, self.job.spec.limits);
+    async fn share_out(
+        &self,
+        workers: usize,
+        mut room: Room,
+        sink: &Capabilities,
+    ) -> Result<Shares> {
+        let (limits, throttles) = (&self.host.limits.for_sink(sink), self.job.spec.limits);
         if Shares::new(workers, limits, throttles, room).lacks_room {
             room.offered = room.offered.max(self.job.inspect_sink().await?.connections);
         }

@@ -49,7 +49,7 @@ use crate::{
     verify::request,
 };
 
-const CHECKPOINTS: [&str; 8] = [
+const CHECKPOINTS: [&str; 9] = [
     "v1/checkpoint",
     "v1/prepared-branches",
     "v1/rejected-row",
@@ -58,6 +58,7 @@ const CHECKPOINTS: [&str; 8] = [
     "v2/aside",
     "v3/checkpoint",
     "v3/lags",
+    "v3/staged",
 ];
 
 fn fixture(name: &str) -> PathBuf {
@@ -537,26 +538,6 @@ async fn what_is_staged_for_a_lake_is_read_back_whole() {
 }
 
 #[tokio::test]
-async fn write_staged_fixture() {
-    let objects = Arc::new(InMemory::new());
-    stage_in(&Store::new(objects.clone(), "memory", "job")).await;
-    let all: Vec<_> =
-        futures::TryStreamExt::try_collect(object_store::ObjectStore::list(&*objects, None))
-            .await
-            .unwrap();
-    for meta in all {
-        let path = fixture("v3/staged").join(meta.location.as_ref().strip_prefix("job/").unwrap());
-        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
-        std::fs::write(
-            path,
-            objects
-                .get(&meta.location)
-                .await
-                .unwrap()
-                .bytes()
-                .await
-                .unwrap(),
-        )
-        .unwrap();
-    }
+async fn what_version_3_staged_for_a_lake_opens_whole() {
+    assert_has_all_staged(&open("v3/staged").await.0).await;
 }

@@ -14,7 +14,7 @@ use crate::{
 };
 
 const TABLE: &str = "sbtest1";
-const ROWS: u32 = 250_000;
+const ROWS: u32 = 1_000_000;
 const COMMITS: usize = 1000;
 const UPDATES: u32 = 50;
 /// Also the number of inserts, so that the table keeps about its size.
@@ -130,7 +130,7 @@ pub fn run() -> Result<()> {
     let reads = warehouse::ask_readers("reads", &tables)?;
 
     report::heading(&format!(
-        "A full read of 250,000 rows in Iceberg, after {made} commits"
+        "A full read of 1,000,000 rows in Iceberg, after {made} commits"
     ));
     for (reader, target) in [("PyIceberg", Some(2.0)), ("chdb", None)] {
         let fresh_ms = median_ms(&reads[reader][0], &wanted)

@@ -79,11 +79,11 @@ impl TableDraft {
         Ok(self.work.insert(work))
     }
 
-    /// For a table whose history no longer tells what was done to it.
-    async fn guess_drift(&self) -> Result<Drift> {
+    /// For a table whose history no longer tells all that was done to it.
+    async fn unless_rows_differ(&self, drift: Drift) -> Result<Drift> {
         let rows = count_rows(&self.warehouse, self.base.clone()).await?;
         if rows == Some(ledger::rows(&self.base.metadata).unwrap_or_default()) {
-            return Ok(Drift::Unknown);
+            return Ok(drift);
         }
         Ok(Drift::Changed("written rows".into()))
     }
@@ -96,13 +96,14 @@ impl Draft for TableDraft {
         let mark = ledger::mark(metadata);
         let is_gone = |id: i32| metadata.current_schema().field_by_id(id).is_none();
         let drift = match ledger::descent(metadata) {
-            _ if mark.is_none() => self.guess_drift().await?,
+            _ if mark.is_none() => self.unless_rows_differ(Drift::Unknown).await?,
             Descent::Written(id) => Drift::Changed(format!("written rows (snapshot {id})")),
-            Descent::Untraceable => self.guess_drift().await?,
+            Descent::Untraceable => self.unless_rows_differ(Drift::Unknown).await?,
             Descent::RolledBack => Drift::Unknown,
             _ if ledger::own_fields(metadata).into_iter().any(is_gone) => {
                 Drift::Changed("dropped a column".into())
             }
+            Descent::Adjacent => self.unless_rows_differ(Drift::None).await?,
             Descent::Same | Descent::Compacted => Drift::None,
         };
         Ok(Standing { mark, drift })

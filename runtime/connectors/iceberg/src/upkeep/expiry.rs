@@ -1,15 +1,19 @@
 //! Removes old snapshots from a table's metadata. It deletes no file.
 
-use std::collections::{HashMap, HashSet};
+use std::{
+    collections::{HashMap, HashSet},
+    iter::successors,
+};
 
 use iceberg::{
     TableRequirement, TableUpdate,
-    spec::{MAIN_BRANCH, SnapshotRetention, TableMetadata},
+    spec::{SnapshotRetention, TableMetadata},
 };
 use tailrace_core::{clock::now_ms, fault::Result};
 
 use crate::{
     catalog::Table,
+    ledger,
     refs::{self, Refs},
     warehouse::Warehouse,
 };
@@ -18,7 +22,11 @@ use crate::{
 pub async fn run(warehouse: &Warehouse, table: Table, cutoff_ms: i64) -> Result<Table> {
     let metadata = &table.metadata;
     let refs = refs::of(metadata)?;
-    let snapshot_ids = expired(metadata, &refs, cutoff_ms, now_ms());
+    let snapshot_ids = expired(
+        metadata,
+        &kept_by_refs(metadata, &refs, now_ms()),
+        cutoff_ms,
+    );
     if snapshot_ids.is_empty() {
         return Ok(table);
     }
@@ -45,37 +53,38 @@ pub async fn run(warehouse: &Warehouse, table: Table, cutoff_ms: i64) -> Result<
     Ok(committed.unwrap_or(table))
 }
 
-/// The snapshots that were once current and had been replaced by the cutoff, unless a tag, another
-/// branch or the table's own settings keep them.
-fn expired(metadata: &TableMetadata, refs: &Refs, mut cutoff_ms: i64, now_ms: i64) -> Vec<i64> {
-    let (mut fewest, mut age_ms) = (None, None);
-    if let Some(SnapshotRetention::Branch {
-        min_snapshots_to_keep,
-        max_snapshot_age_ms,
-        ..
-    }) = refs.get(MAIN_BRANCH).map(|main| &main.retention)
-    {
-        (fewest, age_ms) = (min_snapshots_to_keep.map(i64::from), *max_snapshot_age_ms);
-    }
+/// The tagged snapshots, and those that each branch's settings keep, or else the table's.
+fn kept_by_refs(metadata: &TableMetadata, refs: &Refs, now_ms: i64) -> HashSet<i64> {
     let property = |key: &str| metadata.properties().get(key)?.parse::<i64>().ok();
-    let fewest = fewest
-        .or(property("history.expire.min-snapshots-to-keep"))
-        .unwrap_or(1);
-    if let Some(age_ms) = age_ms.or(property("history.expire.max-snapshot-age-ms")) {
-        cutoff_ms = cutoff_ms.min(now_ms.saturating_sub(age_ms));
-    }
-
     let mut kept = HashSet::new();
-    for (name, reference) in refs {
-        let depth = match reference.retention {
-            SnapshotRetention::Tag { .. } => 1,
-            SnapshotRetention::Branch { .. } if name == MAIN_BRANCH => fewest.max(1) as usize,
-            SnapshotRetention::Branch { .. } => metadata.snapshots().len(),
+    for reference in refs.values() {
+        kept.insert(reference.snapshot_id);
+        let SnapshotRetention::Branch {
+            min_snapshots_to_keep,
+            max_snapshot_age_ms,
+            ..
+        } = reference.retention
+        else {
+            continue;
         };
-        let parent = |id: &i64| metadata.snapshot_by_id(*id)?.parent_snapshot_id();
-        kept.extend(std::iter::successors(Some(reference.snapshot_id), parent).take(depth));
+        let fewest = min_snapshots_to_keep.map(i64::from);
+        let fewest = fewest.or(property("history.expire.min-snapshots-to-keep"));
+        let age_ms = max_snapshot_age_ms.or(property("history.expire.max-snapshot-age-ms"));
+        let head = metadata.snapshot_by_id(reference.snapshot_id);
+        let ancestors = successors(head, |child| {
+            metadata.snapshot_by_id(child.parent_snapshot_id()?)
+        });
+        for (depth, snapshot) in (0..).zip(ancestors.take(metadata.snapshots().len())) {
+            if Some(depth) < fewest || Some(now_ms - snapshot.timestamp_ms()) < age_ms {
+                kept.insert(snapshot.snapshot_id());
+            }
+        }
     }
+    kept
+}
 
+/// The snapshots that were once current and had been replaced by the cutoff, unless they are kept.
+fn expired(metadata: &TableMetadata, kept: &HashSet<i64>, cutoff_ms: i64) -> Vec<i64> {
     // One that is in no log and has no child was staged for someone to publish, and stays.
     let mut replaced_ms: HashMap<i64, i64> = HashMap::new();
     for snapshot in metadata.snapshots() {
@@ -89,10 +98,7 @@ fn expired(metadata: &TableMetadata, refs: &Refs, mut cutoff_ms: i64, now_ms: i6
     for snapshot in metadata.snapshots() {
         let id = snapshot.snapshot_id();
         // A snapshot that only a tag had kept has outlived its child, and its place in the log.
-        let is_ours = snapshot
-            .summary()
-            .additional_properties
-            .contains_key("tailrace.position");
+        let is_ours = ledger::is_own(snapshot);
         let replaced = replaced_ms
             .get(&id)
             .copied()
