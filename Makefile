@@ -44,7 +44,7 @@ lint: rust
 	$(CARGO) clippy --locked --workspace --all-targets --all-features -- --deny warnings
 	"$$(scripts/install --home)/shellcheck/bin/shellcheck" .ci/run scripts/* e2e/with-cluster
 	"$$(scripts/install --home)/ruff/bin/ruff" check --quiet --no-cache e2e/peers
-	"$$(scripts/install --home)/ruff/bin/mypy" --strict --cache-dir=/dev/null e2e/peers/clickhouse.py
+	"$$(scripts/install --home)/ruff/bin/mypy" --strict --cache-dir=/dev/null e2e/peers/clickhouse.py e2e/peers/iceberg_timing.py
 	"$$(scripts/install --home)/kubernetes/bin/helm" lint --strict --quiet charts/tailrace
 	scripts/check-chart
 	scripts/plant-bugs --check

@@ -2,10 +2,11 @@
 
 use std::path::Path;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use serde_json::json;
 use tailrace_e2e::{
     iceberg::Storage::{Bucket, Catalog, Folder},
+    process::{self, free_port},
     server::{self, Rows},
 };
 
@@ -33,9 +34,27 @@ const COMMITS: usize = 60;
 
 fn many_commits_leave_few_files(job: &mut LakeJob<'_>) -> Result<()> {
     let mut bank = Bank::open(job)?;
-    job.start()?;
+    let port = free_port()?;
+    job.start_with(&[("TAILRACE_METRICS_ADDRESS", &format!("127.0.0.1:{port}"))])?;
     bank.under_writes(job, |job, _| until_commits(job, COMMITS))?;
     until_equal(job)?;
+    let page = process::ask(("127.0.0.1", port), "GET /metrics")?;
+    let metric = |name: &str| -> Result<f64> {
+        let prefix = format!("tailrace_{name}");
+        let line = page.lines().find(|line| line.starts_with(&prefix));
+        let figure = line.and_then(|line| line.rsplit(' ').next());
+        Ok(figure
+            .with_context(|| format!("no {name}: {page}"))?
+            .parse()?)
+    };
+    ensure!(metric("worker_table_commits_total")? >= COMMITS as f64);
+    ensure!(metric("worker_compacted_files_total")? > 0.0);
+    ensure!(
+        metric("worker_upkeep_failures_total")? == 0.0,
+        "{}",
+        job.log()
+    );
+    ensure!(metric("commit_interval_seconds")? > 0.0);
     finish(job)?;
 
     for name in ["accounts", "entries"] {

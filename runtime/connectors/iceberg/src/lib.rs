@@ -27,6 +27,8 @@ mod rules;
 mod shape;
 mod sink;
 mod storage;
+#[cfg(test)]
+mod tests;
 mod upkeep;
 mod version;
 mod warehouse;
