@@ -24,6 +24,11 @@ pub trait Lake: Send + Sync {
     /// Rewrites a bounded part of the table's files, with the same rows. Returns how many it replaced.
     async fn compact(&self, table: &TableName) -> Result<u64>;
 
+    /// The same once the job has completed, when the table is only to be read.
+    async fn settle(&self, table: &TableName) -> Result<u64> {
+        self.compact(table).await
+    }
+
     /// Lets go of old versions and needless files. It may run beside commits, and after a later epoch
     /// has begun. What loaders wrote before `idle_since` has been committed or given up.
     async fn tend(&self, table: &TableName, idle_since: Option<Era>) -> Result<()>;

@@ -264,6 +264,10 @@ impl Lake for IcebergSink {
         self.upkeep.compact_after_commit(name).await
     }
 
+    async fn settle(&self, name: &TableName) -> Result<u64> {
+        self.upkeep.settle(name).await
+    }
+
     async fn tend(&self, name: &TableName, idle_since: Option<Era>) -> Result<()> {
         self.upkeep.tend(name, idle_since).await
     }

@@ -217,26 +217,3 @@ fn what_version_1_stored_is_read_whole() {
     let occasion = names::occasion(&metadata, file.file_path());
     assert_eq!(occasion, Some(Occasion::Load(Era(7))));
 }
-//GEN
-#[tokio::test]
-async fn generate() {
-    let folder = TempDir::new().unwrap();
-    let sink = sink_with_table(&folder, 2).await;
-    let mut loader = sink.loader(&target(), Era(7)).await.unwrap();
-    loader.load(vec![row(1, Value::Bytes(b"a"))]).await.unwrap();
-    let files = loader.finish().await.unwrap();
-    let mut draft = sink.draft(&target().name).await.unwrap().unwrap();
-    draft.alter(&preparation()).await.unwrap();
-    draft.add(&target(), &files).await.unwrap();
-    draft.commit(&label(1)).await.unwrap();
-    let place = format!("file://{}", folder.path().display());
-    let m = std::fs::read_to_string(folder.path().join("s/t/metadata/v2.metadata.json")).unwrap();
-    std::fs::write("fixtures/v1/metadata.json", m.replace(&place, "s3://lake")).unwrap();
-    std::fs::write(
-        "fixtures/v1/loaded.json",
-        String::from_utf8(files)
-            .unwrap()
-            .replace(&place, "s3://lake"),
-    )
-    .unwrap();
-}

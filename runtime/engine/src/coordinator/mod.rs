@@ -131,7 +131,7 @@ pub async fn run(host: &Host, epoch: Started, signals: Signals) -> Result<Ending
         sweeper.finish().await;
         if let Some(tender) = &tender {
             coordinator.tasks.shutdown().await;
-            tender.go_round().await;
+            tender.finish().await;
         }
     }
     Ok(ending)

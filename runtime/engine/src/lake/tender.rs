@@ -63,7 +63,19 @@ impl Tender {
         }
     }
 
-    pub async fn go_round(&self) {
+    /// For a job that has completed.
+    pub async fn finish(&self) {
+        let round = self.round.borrow().clone();
+        for (table, _) in round {
+            if let Err(fault) = self.lake.settle(&table).await {
+                self.counters.upkeep_failures.inc();
+                tracing::warn!("cannot compact {table}: {fault}");
+            }
+        }
+        self.go_round().await;
+    }
+
+    async fn go_round(&self) {
         let round = self.round.borrow().clone();
         for (table, idle_since) in round {
             if let Err(fault) = self.lake.tend(&table, idle_since).await {

@@ -34,7 +34,7 @@ use crate::{
     warehouse::Warehouse,
 };
 
-const ROUND_BYTES: usize = 40 << 20;
+const ROUND_BYTES: usize = 20 << 20;
 
 /// The [`Draft`] of an Iceberg table. It reads no manifest until it must.
 pub struct TableDraft {

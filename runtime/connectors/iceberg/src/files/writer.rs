@@ -22,7 +22,7 @@ use crate::{partitions, shape::Shape, storage::fault};
 const TARGET_FILE_BYTES: u64 = 128 << 20;
 /// A key is looked for in whole row groups, and a writer holds one in memory.
 const ROW_GROUP_ROWS: usize = 128 << 10;
-const ROW_GROUP_BYTES: usize = 16 << 20;
+const ROW_GROUP_BYTES: usize = 4 << 20;
 /// A column with more distinct values than fit is not worth the search.
 const DICTIONARY_BYTES: usize = 128 << 10;
 /// Parquet cuts a longer value's bounds short.
@@ -30,6 +30,7 @@ const BOUND_BYTES: usize = 64;
 /// A partitioned table's rows gather up to this, so that a partition does not get a file for each few.
 const GATHERED_BYTES: usize = 16 << 20;
 const OPEN_FILES: usize = 8;
+const OPEN_BYTES: usize = 32 << 20;
 
 /// The table's `write.target-file-size-bytes`.
 pub fn target_file_bytes(metadata: &TableMetadata) -> u64 {
@@ -177,9 +178,9 @@ impl DataWriter {
 
     /// Each open file holds a row group, and a part of an upload.
     fn is_too_full(&self) -> bool {
-        let held = |file: &OpenFile| file.writer.current_written_size().min(ROW_GROUP_BYTES);
+        let held = |file: &OpenFile| file.writer.current_written_size().min(OPEN_BYTES / 2);
         let bytes: usize = self.open.iter().map(held).sum();
-        self.open.len() > OPEN_FILES || bytes > 2 * ROW_GROUP_BYTES
+        self.open.len() > OPEN_FILES || bytes > OPEN_BYTES
     }
 
     /// The library leaves a row group out of a file's bounds if its own were cut short, and readers

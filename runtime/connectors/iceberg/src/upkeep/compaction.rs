@@ -26,6 +26,10 @@ const FEWEST_MERGED: usize = 4;
 const TINY_BYTES: u64 = 256 << 10;
 /// A file is written again once it has lost one row in so many.
 const DELETED_ONE_IN: u64 = 5;
+/// The same once nothing more is written. Some engines read a file with any deletes at half speed.
+const AT_REST_ONE_IN: u64 = 100;
+/// Whoever is in a hurry merges no larger file.
+const MERGED_IN_HASTE_BYTES: u64 = 4 << 20;
 /// The next checkpoint waits for it, so it takes on this much, or a few times what the commit wrote.
 const BYTES_AFTER_COMMIT: u64 = 128 << 20;
 const TIMES_THE_COMMIT: u64 = 4;
@@ -34,8 +38,12 @@ const BYTES_WHEN_IDLE: u64 = 4 << 30;
 /// When a compaction runs, which decides how much it takes on.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Scope {
+    /// After one of an epoch's first commits, when the job may be catching up.
+    AfterEarlyCommit,
     AfterCommit,
     Idle,
+    /// The job has completed, and someone is waiting for it to exit.
+    Last,
 }
 
 /// A data file, as far as planning goes.
@@ -68,28 +76,46 @@ pub async fn run(warehouse: &Arc<Warehouse>, table: Table, scope: Scope) -> Resu
     }
     let mut version = Version::open_settled(warehouse, table).await?;
     let mut partitions: HashMap<(i32, &Struct), Vec<Candidate>> = HashMap::new();
-    let mut written = 0;
+    let (mut written, mut worn) = (0, 0);
     for (url, live) in &version.files.data {
         let (file, size) = (live.file(), live.file().file_size_in_bytes());
         let is_new = live.added_by() == Some(snapshot.snapshot_id());
         let is_loaded = matches!(names::occasion(&metadata, url), Some(Occasion::Load(_)));
-        // A snapshot is not held up to write its chunks a second time.
-        if scope == Scope::AfterCommit && is_new && is_loaded && size > TINY_BYTES {
+        let is_at_rest = matches!(scope, Scope::Idle | Scope::Last) && size > TINY_BYTES;
+        let one_in = if is_at_rest {
+            AT_REST_ONE_IN
+        } else {
+            DELETED_ONE_IN
+        };
+        let rows = file.record_count().max(1);
+        let is_worn = live.deleted_rows() * one_in >= rows;
+        let is_spared = match scope {
+            Scope::Idle => false,
+            // A snapshot is not held up to write its chunks a second time.
+            _ if is_new && is_loaded => size > TINY_BYTES,
+            Scope::AfterCommit => false,
+            Scope::AfterEarlyCommit | Scope::Last => size > MERGED_IN_HASTE_BYTES,
+        };
+        if is_spared && !is_worn {
             continue;
         }
         written += if is_new { size } else { 0 };
-        let rows = file.record_count().max(1);
+        worn += if is_worn { size } else { 0 };
         partitions
             .entry((live.spec_id, file.partition()))
             .or_default()
             .push(Candidate {
                 url: url.clone(),
                 bytes: (u128::from(size) * u128::from(live.live_rows()) / u128::from(rows)) as u64,
-                is_worn: live.deleted_rows() * DELETED_ONE_IN >= rows,
+                is_worn,
             });
     }
     let budget = match scope {
-        Scope::AfterCommit => BYTES_AFTER_COMMIT.max(TIMES_THE_COMMIT * written),
+        Scope::Last if worn > BYTES_AFTER_COMMIT => return Ok(0),
+        Scope::Last => 2 * BYTES_AFTER_COMMIT,
+        Scope::AfterEarlyCommit | Scope::AfterCommit => {
+            BYTES_AFTER_COMMIT.max(TIMES_THE_COMMIT * written)
+        }
         Scope::Idle => BYTES_WHEN_IDLE,
     };
     let groups = plan(

@@ -28,9 +28,13 @@ const LONGEST_BETWEEN_SWEEPS: Duration = Duration::from_secs(6 * 3600);
 /// A table with no commit for so long, and for two intervals, is compacted beside the checkpoints.
 const IDLE_AFTER: Duration = Duration::from_secs(60);
 
+/// For so long, an epoch may be catching up.
+const EARLY_FOR: Duration = Duration::from_secs(60);
+
 /// The upkeep of one job's tables.
 pub struct Upkeep {
     warehouse: Arc<Warehouse>,
+    began: Instant,
     notes: Mutex<HashMap<TableName, Notes>>,
 }
 
@@ -44,8 +48,11 @@ struct Notes {
 
 impl Upkeep {
     pub fn new(warehouse: Arc<Warehouse>) -> Self {
-        let notes = Mutex::default();
-        Self { warehouse, notes }
+        Self {
+            warehouse,
+            began: Instant::now(),
+            notes: Mutex::default(),
+        }
     }
 
     fn notes(&self) -> MutexGuard<'_, HashMap<TableName, Notes>> {
@@ -53,8 +60,19 @@ impl Upkeep {
     }
 
     pub async fn compact_after_commit(&self, name: &TableName) -> Result<u64> {
+        if self.began.elapsed() < EARLY_FOR {
+            return self.compact(name, Scope::AfterEarlyCommit).await;
+        }
+        self.compact(name, Scope::AfterCommit).await
+    }
+
+    pub async fn settle(&self, name: &TableName) -> Result<u64> {
+        self.compact(name, Scope::Last).await
+    }
+
+    async fn compact(&self, name: &TableName, scope: Scope) -> Result<u64> {
         match self.warehouse.load(name).await? {
-            Some(table) => compaction::run(&self.warehouse, table, Scope::AfterCommit).await,
+            Some(table) => compaction::run(&self.warehouse, table, scope).await,
             None => Ok(0),
         }
     }
