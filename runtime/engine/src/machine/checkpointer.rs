@@ -31,10 +31,11 @@ use super::{
     upkeep::{Auditor, Litter, Sealer, Sealing},
 };
 use crate::{
-    planner::{Interim, Planner},
+    planner::Planner,
     state::{
         header::Header,
         queue::Queue,
+        staging::Interim,
         step::{StepId, Work},
     },
 };

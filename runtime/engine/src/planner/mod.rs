@@ -61,7 +61,7 @@ use tailrace_crds::{
 };
 
 use self::links::Cascades;
-pub use self::staging::Interim;
+
 use crate::{
     scope::{Destination, Scope},
     state::{
@@ -69,6 +69,7 @@ use crate::{
         cascade::CascadeGroups,
         lags::Lags,
         queue::Queue,
+        staging::Interim,
         step::{StepId, Work},
         table::Lookup,
         tables::Tables,

@@ -21,21 +21,10 @@ use tailrace_crds::spec::ExistingRows;
 use super::Planner;
 use crate::state::{
     State,
-    staging::{Commit, Entry, Outcome, Piece},
+    staging::{Commit, Entry, Interim, Outcome, Piece},
     step::{PendingDdl, Snapshot, StepId},
     table::{Table, TableState},
 };
-
-/// What has happened since the last checkpoint was taken that its state does not show.
-#[derive(Clone, Default)]
-pub struct Interim {
-    /// The source's tables that were stopped while they stood at these positions.
-    stopped_at: BTreeMap<TableName, Position>,
-    /// The sink's tables whose rows in the lanes are of no more use.
-    voided: BTreeSet<TableName>,
-    /// The source's tables of which the same holds.
-    left: BTreeSet<TableName>,
-}
 
 /// The part of a table's entries that a checkpoint takes.
 #[derive(Default)]

@@ -63,6 +63,17 @@ pub enum Outcome {
     Refused(Defect),
 }
 
+/// What has happened since the last checkpoint was taken that its state does not show.
+#[derive(Clone, Default)]
+pub struct Interim {
+    /// The source's tables that were stopped while they stood at these positions.
+    pub stopped_at: BTreeMap<TableName, Position>,
+    /// The sink's tables whose rows in the lanes are of no more use.
+    pub voided: BTreeSet<TableName>,
+    /// The source's tables of which the same holds.
+    pub left: BTreeSet<TableName>,
+}
+
 impl Outcome {
     pub fn is_refusal(&self) -> bool {
         matches!(self, Self::Refused(_))
