@@ -42,7 +42,18 @@ from pyiceberg.table.update import (
     SetSnapshotRefUpdate,
     update_table_metadata,
 )
-from pyiceberg.types import BinaryType, BooleanType, FloatType, ListType, TimestampType
+from pyiceberg.types import (
+    BinaryType,
+    BooleanType,
+    FloatType,
+    IntegerType,
+    ListType,
+    MapType,
+    NestedField,
+    StringType,
+    StructType,
+    TimestampType,
+)
 
 ENGINE = chdb.connect()
 # A cache would hide a file that has been removed.
@@ -119,6 +130,8 @@ def text(value, kind):
     if isinstance(kind, ListType):
         elements = [None if element is None else text(element, kind.element_type) for element in value]
         return json.dumps(elements, ensure_ascii=False, separators=(",", ":"))
+    if isinstance(kind, (StructType, MapType)):
+        return json.dumps(dict(value), separators=(",", ":"))
     if isinstance(kind, BinaryType):
         return "0x" + value.hex()
     if isinstance(kind, BooleanType):
@@ -206,6 +219,22 @@ def create(place, table):
     place.rest().create_table((place.schema, table), pyarrow.schema(columns))
 
 
+def add_columns(place, table):
+    """The text `note`, the struct `home` and the map `marks`."""
+    home = StructType(NestedField(1, "city", StringType()), NestedField(2, "street", StringType()))
+    marks = MapType(3, StringType(), 4, StructType(NestedField(5, "score", IntegerType())), value_required=False)
+    with place.open_to_write(table).update_schema() as schema:
+        schema.add_column("note", StringType()).add_column("home", home).add_column("marks", marks)
+
+
+def reshape_home(place, table):
+    """Its `street` comes to be the `city`, in the same place, and a new field takes the old name."""
+    opened = place.open_to_write(table)
+    opened.update_schema().delete_column("home.city").commit()
+    opened.update_schema().rename_column("home.street", "city").commit()
+    opened.update_schema().add_column(("home", "street"), StringType()).commit()
+
+
 def remove(place, table):
     """Takes it out of the catalog."""
     place.rest().drop_table((place.schema, table))
@@ -256,11 +285,12 @@ def expire(place, table):
     place.open_to_write(table).maintenance.expire_snapshots().older_than(datetime.datetime.now(datetime.UTC)).commit()
 
 
-ACTIONS = [tables, pyiceberg_rows, chdb_rows, metadata, files, unreachable, create, remove, append, compact, name_snapshot, expire]
+READS = [tables, pyiceberg_rows, chdb_rows, metadata, files, unreachable]
+WRITES = [create, add_columns, reshape_home, remove, append, compact, name_snapshot, expire]
 
 
 def main():
-    actions = {action.__name__: action for action in ACTIONS}
+    actions = {action.__name__: action for action in READS + WRITES}
     # What the libraries print must not pass for an answer.
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)

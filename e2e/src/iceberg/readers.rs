@@ -205,6 +205,16 @@ impl Table<'_> {
         self.ask("create", json!({})).map(drop)
     }
 
+    /// The text `note`, the struct `home` with a `city` and a `street`, and the map `marks`.
+    pub fn add_columns(&self) -> Result<()> {
+        self.ask("add_columns", json!({})).map(drop)
+    }
+
+    /// Drops the `city`, gives the `street` its name, and adds another `street`.
+    pub fn reshape_home(&self) -> Result<()> {
+        self.ask("reshape_home", json!({})).map(drop)
+    }
+
     /// PyIceberg can write only format 2, and no partitions, here and in all that follows.
     pub fn append(&self, rows: &Value) -> Result<()> {
         self.commit("append", &json!({"rows": rows}))

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    fault::{Fault, Reason, Result},
+    fault::{Fault, Reason, Remedy, Result},
     table::TableName,
 };
 
@@ -92,5 +92,14 @@ impl Finding {
             finding.outcome.clone()?;
         }
         Ok(())
+    }
+}
+
+/// What may pass by itself is no finding, and fails the check instead.
+pub fn lasting_fault<T>(outcome: Result<T>) -> Result<Option<Fault>> {
+    match outcome {
+        Ok(_) => Ok(None),
+        Err(fault) if fault.remedy == Remedy::Retry => Err(fault),
+        Err(fault) => Ok(Some(fault)),
     }
 }

@@ -18,6 +18,7 @@ pub mod lake;
 mod literal;
 pub mod lookout;
 pub mod net_effect;
+pub mod objects;
 pub mod position;
 pub mod record;
 pub mod row;

@@ -5,8 +5,8 @@ use std::{collections::BTreeMap, sync::Arc};
 use async_trait::async_trait;
 use tailrace_core::{
     ddl::{Ddl, DdlAction, DdlOutcome},
-    fault::{Fault, Reason, Remedy, Result},
-    finding::Finding,
+    fault::{Fault, Reason, Result},
+    finding::{Finding, lasting_fault},
     row::Row,
     sink::{Branch, Committer, FencingToken, Form, Ledger, Owns, Sink, SinkInfo, Writer},
     snapshot::SnapshotReader,
@@ -57,11 +57,7 @@ impl<S: Store> Sink for KeyedSink<S> {
                 Ok(place) => session.review(&place, target).await,
                 Err(fault) => Err(fault),
             };
-            match outcome {
-                Ok(()) => {}
-                Err(fault) if fault.remedy == Remedy::Retry => return Err(fault),
-                Err(fault) => faults.push(fault),
-            }
+            faults.extend(lasting_fault(outcome)?);
         }
         Ok(Finding::each(
             "the targets can take their tables' rows",

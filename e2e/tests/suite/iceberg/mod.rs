@@ -6,6 +6,7 @@ mod commands;
 mod crashes;
 mod delivery;
 mod other_engines;
+mod own_columns;
 mod partitions;
 mod rows;
 mod schemas;
@@ -40,6 +41,7 @@ pub fn add(suite: &mut Suite) {
         crashes::add,
         delivery::add,
         other_engines::add,
+        own_columns::add,
         schemas::add,
         types::add,
         rows::add,

@@ -90,15 +90,19 @@ pub fn rows(metadata: &TableMetadata) -> Option<u64> {
     number(metadata, ROWS)
 }
 
-/// The ids of the fields that the job writes. Until its first commit, those are all of a table that it
-/// made.
+/// The ids of the fields that the job writes. Until its first commit, those that it made the table with.
 pub fn own_fields(metadata: &TableMetadata) -> BTreeSet<i32> {
     let properties = metadata.properties();
     match properties.get(FIELDS) {
         Some(ids) => ids.split(',').filter_map(|id| id.parse().ok()).collect(),
         None if properties.contains_key(FORMAT) => {
-            let fields = metadata.current_schema().as_struct().fields();
-            fields.iter().map(|field| field.id).collect()
+            let first = metadata
+                .schemas_iter()
+                .min_by_key(|schema| schema.schema_id());
+            let fields = first
+                .into_iter()
+                .flat_map(|schema| schema.as_struct().fields());
+            fields.map(|field| field.id).collect()
         }
         None => BTreeSet::new(),
     }

@@ -30,6 +30,21 @@ pub struct Search {
     bounded_by: Option<i32>,
 }
 
+/// Those of all the group's rows, in their order.
+pub async fn identities_in(layout: &Layout, scan: &Scan, group: &Group) -> Result<Vec<Identity>> {
+    let projection = layout.identities();
+    let (mut identities, mut packed) = (Vec::new(), Vec::new());
+    let mut batches = scan.read(group, &projection.fields, None).await?;
+    while let Some(batch) = batches.try_next().await? {
+        let cells = projection.read(&batch)?;
+        for row in 0..batch.num_rows() {
+            cells.identity(row, &mut packed);
+            identities.push(packed.as_slice().into());
+        }
+    }
+    Ok(identities)
+}
+
 /// The rows of one row group that have one of the identities, deleted or not.
 pub struct Hits {
     pub group: Group,

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use iceberg::{
     TableUpdate,
-    spec::{FormatVersion, PartitionSpecRef, Schema, SchemaRef, TableMetadata},
+    spec::{FormatVersion, NestedFieldRef, PartitionSpecRef, Schema, SchemaRef, TableMetadata},
 };
 use tailrace_core::{
     ddl::Mirroring,
@@ -70,11 +70,22 @@ impl Shape {
         Ok(added)
     }
 
-    pub fn mirror(&mut self, target: &Target, change: &Mirroring) -> Result<()> {
+    /// Likewise.
+    pub fn mirror(&mut self, target: &Target, change: &Mirroring) -> Result<Vec<usize>> {
         let mut fields = self.fields();
         fields.mirror(change);
-        fields.fit(target, Leeway::Mirror)?;
-        self.adopt(fields, target)
+        let added = fields.fit(target, Leeway::Mirror)?;
+        self.adopt(fields, target)?;
+        Ok(added)
+    }
+
+    /// The fields that the table's owner has added, and that the job never writes.
+    pub fn owners_fields(&self) -> Vec<NestedFieldRef> {
+        let fields = self.schema().as_struct().fields().iter();
+        fields
+            .filter(|field| !self.own.contains(&field.id))
+            .cloned()
+            .collect()
     }
 
     pub fn add_text_column(&mut self, layout: &Layout, column: usize) -> Result<()> {

@@ -7,8 +7,8 @@ use futures::{FutureExt, StreamExt, stream};
 use tailrace_core::{
     counter::Era,
     ddl::{Aside, Ddl, DdlAction, DdlOutcome, Reshape},
-    fault::{Fault, Reason, Remedy, Result},
-    finding::Finding,
+    fault::{Fault, Reason, Result},
+    finding::{Finding, lasting_fault},
     lake::{Draft, Lake, Loader},
     row::Row,
     secrets::Secrets,
@@ -168,11 +168,7 @@ impl Sink for IcebergSink {
         let mut outcomes = stream::iter(reviews).buffered(REQUESTS_AT_ONCE);
         let mut faults = Vec::new();
         while let Some(outcome) = outcomes.next().await {
-            match outcome {
-                Ok(()) => {}
-                Err(fault) if fault.remedy == Remedy::Retry => return Err(fault),
-                Err(fault) => faults.push(fault),
-            }
+            faults.extend(lasting_fault(outcome)?);
         }
         Ok(Finding::each(
             "the targets can take their tables' rows",

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use arrow_cast::display::array_value_to_string;
 use iceberg::spec::TableMetadata;
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 use serde_json::json;
@@ -22,7 +23,10 @@ use tailrace_crds::spec::{Delivery, ExistingRows};
 use tempfile::TempDir;
 
 use crate::{
-    columns::cell::Cell,
+    columns::{
+        cell::Cell,
+        layout::{Batched, Layout},
+    },
     files::names::{self, Occasion},
     ledger::{self, Descent},
     loader::Loaded,
@@ -190,6 +194,28 @@ async fn of_two_drafts_of_one_version_only_the_first_commits() {
         assert_eq!(draft.commit(&label(1)).await.unwrap(), landing);
     }
     assert_eq!(sorted_rows(&sink).await, [row(1, Value::Null)]);
+}
+
+#[test]
+fn a_new_row_gets_the_defaults_of_the_owners_columns() {
+    let uuid = "f79c3e09-677c-4bbd-a479-3f349cb785e7";
+    let schema = json!({"type": "struct", "schema-id": 0, "fields": [
+        {"id": 1, "name": "id", "type": "long", "required": true},
+        {"id": 2, "name": "body", "type": "string", "required": false},
+        {"id": 3, "name": "a", "type": "int", "required": true, "initial-default": 1, "write-default": 2},
+        {"id": 4, "name": "b", "type": "time", "required": false, "write-default": "00:00:01"},
+        {"id": 5, "name": "c", "type": "uuid", "required": false, "write-default": uuid},
+    ]});
+    let schema = serde_json::from_value(schema).unwrap();
+    let layout = Layout::new(&target(), &schema, &BTreeMap::new()).unwrap();
+    let Batched::Rows(batch) = layout.batch(&[row(1, Value::Null)]).unwrap() else {
+        panic!("it needs no text column")
+    };
+    let shown = |at: usize| array_value_to_string(batch.column(at), 0).unwrap();
+    assert_eq!(
+        [2, 3, 4].map(shown),
+        ["2", "00:00:01", &uuid.replace('-', "")]
+    );
 }
 
 #[test]

@@ -83,6 +83,13 @@ impl Version {
         Ok(version)
     }
 
+    /// The files that it began with.
+    pub async fn files_at_first(&self) -> Result<LiveFiles> {
+        let mut files = LiveFiles::of(&self.manifests);
+        files.settle(&self.io).await?;
+        Ok(files)
+    }
+
     pub fn writer(&self) -> DataWriter {
         DataWriter::new(&self.io, &self.namer, &self.shape)
     }

@@ -21,8 +21,8 @@ use std::{collections::BTreeSet, sync::Arc};
 use async_trait::async_trait;
 use tailrace_core::{
     ddl::{Ddl, DdlAction, DdlOutcome},
-    fault::{Fault, Remedy, Result},
-    finding::Finding,
+    fault::{Remedy, Result},
+    finding::{Finding, lasting_fault},
     secrets::Secrets,
     sink::{Branch, Committer, FencingToken, Ledger, NoLedger, Owns, Sink, SinkInfo, Writer},
     target::Target,
@@ -151,14 +151,5 @@ impl KafkaSink {
     async fn create_topic(&self, name: &str, rehearse: bool) -> Result<()> {
         let partitions = self.client.spec.partitions;
         self.client.create(name, partitions, &[], rehearse).await
-    }
-}
-
-/// What may pass by itself is no finding, and fails the check instead.
-fn lasting_fault<T>(outcome: Result<T>) -> Result<Option<Fault>> {
-    match outcome {
-        Ok(_) => Ok(None),
-        Err(fault) if fault.remedy == Remedy::Retry => Err(fault),
-        Err(fault) => Ok(Some(fault)),
     }
 }

@@ -87,33 +87,24 @@ impl Planner {
     }
 
     fn repair_defect(&mut self, target: &TableName, defect: &Defect) {
-        let is_staged = self.scope.sink.is_staged;
-        if is_staged {
-            self.void_staged(target);
-        }
-        let tables = &self.state.tables;
-        let sources: Vec<_> = tables
-            .sources_of(target)
-            .filter(|name| {
-                // A snapshot that is yet to begin would take a lake's table as it finds it.
-                let is_in_the_way =
-                    matches!(defect, Defect::Unfaithful(_)) || self.is_doubted(name);
-                tables.def(name).is_some() || (is_staged && is_in_the_way)
-            })
-            .cloned()
-            .collect();
+        let sources = if self.scope.sink.is_staged {
+            self.void_staged(target, defect)
+        } else {
+            let tables = &self.state.tables;
+            let sources = tables.sources_of(target);
+            sources
+                .filter(|name| tables.def(name).is_some())
+                .cloned()
+                .collect()
+        };
         for name in &sources {
             match defect {
-                Defect::Unfaithful(why) if is_staged && self.meets_old_rows(name) => {
-                    let remedy =
-                        format!("delete its rows, then add a `recopy` operation for {name}");
-                    self.stop(name, format!("{why}, {remedy}"));
-                }
                 Defect::Unfaithful(why) => {
-                    self.stop(
-                        name,
-                        format!("{why}, then add a `recopy` operation for {name}"),
-                    );
+                    let mut remedy = format!("then add a `recopy` operation for {name}");
+                    if self.scope.sink.is_staged && self.meets_old_rows(name) {
+                        remedy.insert_str(0, "delete its rows, ");
+                    }
+                    self.stop(name, format!("{why}, {remedy}"));
                 }
                 // As no row is left there, a new snapshot is right under any policy.
                 Defect::Missing => {

@@ -3,7 +3,10 @@
 use std::time::Duration;
 
 use object_store::Error;
-use tailrace_core::fault::{Fault, Reason};
+use tailrace_core::{
+    fault::{Fault, Reason},
+    objects::error_code,
+};
 
 /// S3's client gives up sooner on each request. This also bounds a folder whose mount hangs, and a
 /// listing of many pages.
@@ -28,7 +31,7 @@ pub fn classify(error: &Error, url: &str) -> Fault {
         source = cause.source();
     }
     // S3 answers with a page of XML that can repeat the access key's id; its code says enough.
-    let code = causes.iter().find_map(|text| code_in(text));
+    let code = causes.iter().find_map(|text| error_code(text));
     let cause = code
         .or(causes.last().map(String::as_str))
         .unwrap_or_default();
@@ -56,15 +59,6 @@ pub fn classify(error: &Error, url: &str) -> Fault {
          is up"
     );
     Fault::retry(Reason::StoreUnreachable, message)
-}
-
-/// A delete is a bulk request, which succeeds even if its key is refused. The library then gives
-/// that key's code only in its text.
-fn code_in(text: &str) -> Option<&str> {
-    if let Some((_, rest)) = text.split_once("<Code>") {
-        return Some(rest.split_once('<')?.0);
-    }
-    text.rsplit_once("(code: ")?.1.strip_suffix(')')
 }
 
 #[cfg(test)]

@@ -10,6 +10,7 @@ use tailrace_core::{
     connectors::Connectors,
     counter::{Era, Sequence},
     fault::{Fault, Reason, Result},
+    objects::twice,
 };
 use tailrace_crds::spec::CdcJobSpec;
 
@@ -36,13 +37,6 @@ pub fn manifest_path(sequence: Sequence) -> String {
 
 pub fn blob_path(name: &str) -> String {
     format!("blobs/{name}")
-}
-
-async fn twice<T, F: Future<Output = Result<T>>>(request: impl Fn() -> F) -> Result<T> {
-    match request().await {
-        Err(fault) if !fault.needs_person() => request().await,
-        outcome => outcome,
-    }
 }
 
 impl Store {
@@ -78,8 +72,6 @@ impl Store {
     pub async fn probe(&self, random: u64) -> Result<()> {
         let name = format!("probe-{random:016x}");
         self.create(&name, b"first".to_vec()).await?;
-        // A store may refuse a put by closing its connection, which breaks that request or the
-        // next.
         let overwritten = twice(|| self.create(&name, b"second".to_vec())).await?;
         twice(|| self.delete(vec![name.clone()])).await?;
         if overwritten {

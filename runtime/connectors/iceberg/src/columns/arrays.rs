@@ -46,7 +46,7 @@ impl Builder {
         match kind {
             DataType::Boolean => Self::Boolean(BooleanBuilder::with_capacity(rows)),
             DataType::Int32 | DataType::Date32 => Self::Int(Int32Builder::with_capacity(rows)),
-            DataType::Int64 | DataType::Timestamp(..) => {
+            DataType::Int64 | DataType::Timestamp(..) | DataType::Time64(_) => {
                 Self::Long(Int64Builder::with_capacity(rows))
             }
             DataType::Float32 => Self::Float(Float32Builder::with_capacity(rows)),
@@ -55,7 +55,9 @@ impl Builder {
                 Self::Decimal(Decimal128Builder::with_capacity(rows).with_data_type(kind.clone()))
             }
             DataType::Utf8 => Self::Text(StringBuilder::with_capacity(rows, bytes)),
-            DataType::LargeBinary => Self::Bytes(LargeBinaryBuilder::with_capacity(rows, bytes)),
+            DataType::LargeBinary | DataType::FixedSizeBinary(_) => {
+                Self::Bytes(LargeBinaryBuilder::with_capacity(rows, bytes))
+            }
             DataType::List(item) => Self::List(Box::new(ListBuilder {
                 item: item.clone(),
                 items: Self::new(item.data_type(), rows, bytes),
@@ -110,7 +112,7 @@ impl Builder {
             Self::Double(mut out) => Arc::new(out.finish()),
             Self::Decimal(mut out) => Arc::new(out.finish()),
             Self::Text(mut out) => Arc::new(out.finish()),
-            Self::Bytes(mut out) => Arc::new(out.finish()),
+            Self::Bytes(mut out) => cast(&out.finish(), kind)?,
             Self::List(mut out) => {
                 let nulls = out.nulls.finish();
                 let items = out.items.finish(out.item.data_type())?;

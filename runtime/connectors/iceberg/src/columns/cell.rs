@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, collections::BTreeMap};
 
-use iceberg::spec::PrimitiveLiteral;
+use iceberg::spec::{Literal, PrimitiveLiteral};
 use serde::{Deserialize, Serialize};
 
 /// What a row of a shared table gets in the fields that its shard lacks, by their ids. Its JSON is a
@@ -40,8 +40,23 @@ impl<'a> Cell<'a> {
             PrimitiveLiteral::Int128(number) => Self::Decimal(*number),
             PrimitiveLiteral::String(text) => Self::Text(text.into()),
             PrimitiveLiteral::Binary(bytes) => Self::Bytes(bytes.into()),
+            PrimitiveLiteral::UInt128(uuid) => Self::Bytes(uuid.to_be_bytes().to_vec().into()),
             _ => return None,
         })
+    }
+
+    /// Of a field's default, as format 3 has them.
+    pub fn of_default(default: Option<&'a Literal>) -> Self {
+        match default {
+            Some(Literal::Primitive(literal)) => Self::of_literal(literal).unwrap_or(Self::Null),
+            Some(Literal::List(items)) => Self::List(
+                items
+                    .iter()
+                    .map(|item| Self::of_default(item.as_ref()))
+                    .collect(),
+            ),
+            _ => Self::Null,
+        }
     }
 
     pub fn into_owned(self) -> Cell<'static> {

@@ -24,6 +24,7 @@ use super::{
 use crate::storage::fault;
 
 /// Turns a target's rows into batches of one schema, and back.
+#[derive(Clone)]
 pub struct Layout {
     pub target: Arc<Target>,
     pub schema: SchemaRef,
@@ -122,6 +123,15 @@ impl Layout {
         Some(&self.schema.as_struct().fields()[self.slots[column].field?])
     }
 
+    /// The ids of the fields that the target writes.
+    pub fn written(&self) -> impl Iterator<Item = i32> {
+        let fields = self.schema.as_struct().fields();
+        self.slots
+            .iter()
+            .flat_map(Slot::places)
+            .map(|place| fields[place].id)
+    }
+
     /// The field and the cell that hold a value of the column.
     pub fn place<'a>(&self, column: usize, value: Value<'a>) -> Option<(i32, Cell<'a>)> {
         let slot = &self.slots[column];
@@ -191,15 +201,10 @@ impl Layout {
         let mut arrays = Vec::new();
         for (place, (builder, field)) in builders.into_iter().zip(fields).enumerate() {
             let array = if unwritten[place] {
-                let default = self
-                    .defaults
-                    .get(&self.schema.as_struct().fields()[place].id);
-                constant(
-                    default.unwrap_or(&Cell::Null),
-                    field.data_type(),
-                    rows.len(),
-                )
-                .map_err(fault)?
+                let described = &self.schema.as_struct().fields()[place];
+                let stated = Cell::of_default(described.write_default.as_ref());
+                let default = self.defaults.get(&described.id).unwrap_or(&stated);
+                constant(default, field.data_type(), rows.len()).map_err(fault)?
             } else {
                 builder.finish(field.data_type()).map_err(fault)?
             };

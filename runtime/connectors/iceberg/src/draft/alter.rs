@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use tailrace_core::{
-    ddl::{Aside, DdlAction, Reshape},
+    ddl::{Aside, DdlAction, Mirroring, Reshape},
     fault::{Fault, Result},
     row::Value,
     target::Target,
@@ -11,7 +11,10 @@ use tailrace_core::{
 use tailrace_crds::spec::ExistingRows;
 
 use crate::{
-    columns::{cell::Defaults, evolution::Leeway},
+    columns::{
+        cell::{Cell, Defaults},
+        evolution::Leeway,
+    },
     partitions,
     shape::Shape,
     version::Version,
@@ -44,12 +47,7 @@ pub async fn apply(version: &mut Version, action: &DdlAction) -> Result<()> {
             };
             begin(version, target, *rows, reshape)?
         }
-        DdlAction::Mirror { target, change } => {
-            version.shape.mirror(target, change)?;
-            let columns = &target.def.columns;
-            let added = (0..columns.len()).filter(|&at| change.origin(&columns[at].name).is_none());
-            defaults_of(&mut version.shape, target, added)?
-        }
+        DdlAction::Mirror { target, change } => mirror(&mut version.shape, target, change)?,
         DdlAction::Adapt {
             target, reshape, ..
         } => {
@@ -85,6 +83,22 @@ pub async fn apply(version: &mut Version, action: &DdlAction) -> Result<()> {
         }
     }
     version.rewrite(&stale, &fills).await
+}
+
+/// Returns what the rows get in the columns that are new.
+fn mirror(shape: &mut Shape, target: &Arc<Target>, change: &Mirroring) -> Result<Defaults> {
+    let with_new_fields = shape.mirror(target, change)?;
+    let columns = &target.def.columns;
+    let mut added = Vec::from_iter(0..columns.len());
+    added.retain(|&at| change.origin(&columns[at].name).is_none());
+    let mut fills = defaults_of(shape, target, added.clone())?;
+    // The table's owner had added a column of that name, and its values are not the source's.
+    added.retain(|at| !with_new_fields.contains(at));
+    let layout = shape.layout(target)?;
+    for field in added.into_iter().filter_map(|at| layout.field(at)) {
+        fills.entry(field.id).or_insert(Cell::Null);
+    }
+    Ok(fills)
 }
 
 /// Returns what the rows that stay get in new fields.

@@ -5,6 +5,7 @@
 //! the new rows. DDL and a snapshot's files end a round, so all apply in their order.
 
 mod alter;
+mod heritage;
 mod round;
 
 use std::{collections::HashSet, sync::Arc};
@@ -27,6 +28,7 @@ use crate::{
     files::scan::Scan,
     ledger::{self, Descent},
     loader::Loaded,
+    lookup::identities_in,
     net::NetEffect,
     partitions,
     storage::fault,
@@ -49,6 +51,10 @@ struct Work {
     gathered: Option<(Layout, NetEffect)>,
     /// The URLs of the chunks' files since the last DDL. Chunks of one snapshot share no key.
     loaded: HashSet<String>,
+    /// That of the rows which it last wrote.
+    last_layout: Option<Layout>,
+    /// The source has emptied the table, so no new row is the heir of an old one.
+    was_emptied: bool,
     has_changed_rows: bool,
 }
 
@@ -70,6 +76,8 @@ impl TableDraft {
             version: Version::open(&self.warehouse, self.base.clone()).await?,
             gathered: None,
             loaded: HashSet::new(),
+            last_layout: None,
+            was_emptied: false,
             has_changed_rows: false,
         })
     }
@@ -117,6 +125,7 @@ impl Draft for TableDraft {
         let work = self.work().await?;
         work.end_round().await?;
         work.loaded.clear();
+        work.was_emptied |= matches!(action, DdlAction::Truncate(_) | DdlAction::Drop(_));
         let rows = work.version.files.rows();
         alter::apply(&mut work.version, action).await?;
         work.has_changed_rows |= work.version.files.rows() != rows;
@@ -138,6 +147,11 @@ impl Draft for TableDraft {
         if !has_changed && label.previous.is_some() {
             return Ok(Landing::Needless);
         }
+        if let Some(layout) = &work.last_layout
+            && !work.was_emptied
+        {
+            heritage::pass_on(&mut work.version, layout).await?;
+        }
         work.version
             .commit(Purpose::Changes, ledger::summary(label))
             .await
@@ -157,6 +171,7 @@ impl Work {
             if change.is_truncation() {
                 self.gathered = None;
                 self.version.files.clear();
+                self.was_emptied = true;
                 self.has_changed_rows = true;
                 continue;
             }
@@ -177,10 +192,16 @@ impl Work {
         Ok(())
     }
 
+    fn note_written(&mut self, layout: &Layout) {
+        self.version.shape.own.extend(layout.written());
+        self.last_layout = Some(layout.clone());
+    }
+
     async fn end_round(&mut self) -> Result<()> {
         if let Some((layout, net)) = self.gathered.take() {
+            self.note_written(&layout);
             let round = Round::new(&mut self.version, layout);
-            self.has_changed_rows |= round.apply(net, &HashSet::new()).await?;
+            self.has_changed_rows |= round.apply(net).await?;
         }
         Ok(())
     }
@@ -194,6 +215,7 @@ impl Work {
         if !self.can_take_as_they_are(&layout, &loaded)? {
             return self.write_again(&layout, &files).await;
         }
+        self.note_written(&layout);
         for file in files {
             let urls = self.version.files.data.keys();
             let has_rivals = target.guards_keys || urls.len() > self.loaded.len();
@@ -267,19 +289,11 @@ impl Work {
     /// Removes the rows whose keys a chunk's file has.
     async fn displace(&mut self, target: &Arc<Target>, file: &DataFile) -> Result<()> {
         let layout = self.version.shape.layout(target)?;
-        let projection = layout.identities();
+
         let scan = Scan::open(&self.version.io, file).await?;
         let mut identities = Vec::new();
         for group in scan.groups() {
-            let mut batches = scan.read(&group, &projection.fields, None).await?;
-            while let Some(batch) = batches.try_next().await? {
-                let cells = projection.read(&batch)?;
-                let mut packed = Vec::new();
-                for row in 0..batch.num_rows() {
-                    cells.identity(row, &mut packed);
-                    identities.push(packed.as_slice().into());
-                }
-            }
+            identities.extend(identities_in(&layout, &scan, &group).await?);
         }
         let none = HashSet::new();
         let spared = if target.guards_keys {

@@ -52,8 +52,8 @@ impl<'a> Round<'a> {
         }
     }
 
-    /// Returns whether any row came or went. The `spared` files are not searched.
-    pub async fn apply(mut self, net: NetEffect, spared: &HashSet<String>) -> Result<bool> {
+    /// Returns whether any row came or went.
+    pub async fn apply(mut self, net: NetEffect) -> Result<bool> {
         // Rows in the order of their keys make for narrow bounds.
         let mut effects = Vec::from_iter(net.effects);
         effects.sort_unstable_by(|(a, _), (b, _)| a.cmp(b));
@@ -86,7 +86,7 @@ impl<'a> Round<'a> {
             let place = place.ok_or_else(|| Fault::internal("a row's origin is not sought"))?;
             quarries[place].heir = Some(row);
         }
-        self.hunt(&search, &mut quarries, spared).await?;
+        self.hunt(&search, &mut quarries, &HashSet::new()).await?;
         let is_missed = |own: &Quarry| {
             matches!(
                 own.removal,
@@ -112,7 +112,8 @@ impl<'a> Round<'a> {
         Ok(self.has_changed)
     }
 
-    /// Makes way for rows with these keys, which are in a file that is yet to be added.
+    /// Makes way for rows with these keys, which are in a file that is yet to be added. The `spared`
+    /// files are not searched.
     pub async fn displace(
         mut self,
         mut keys: Vec<Identity>,

@@ -167,6 +167,12 @@ impl LiveFiles {
         Some(file)
     }
 
+    /// Those that no snapshot has yet.
+    pub fn remove_new(&mut self) -> Vec<LiveFile> {
+        let new = self.data.extract_if(.., |_, file| file.is_new);
+        new.map(|(_, file)| file).collect()
+    }
+
     pub fn clear(&mut self) {
         for url in Vec::from_iter(self.data.keys().cloned()) {
             self.remove(&url);

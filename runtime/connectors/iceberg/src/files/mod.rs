@@ -1,5 +1,6 @@
 //! A table's files: data, deletes and manifests.
 
+mod conform;
 pub mod deletes;
 pub mod live;
 pub mod manifests;

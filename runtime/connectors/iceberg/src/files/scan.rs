@@ -1,16 +1,14 @@
 //! Reads a Parquet file by field ids, whichever engine wrote it and under whichever schema.
 
-use std::{ops::Range, sync::Arc};
+use std::ops::Range;
 
-use arrow_array::{ArrayRef, BooleanArray, RecordBatch, RecordBatchOptions};
-use arrow_cast::{CastOptions, cast_with_options};
-use arrow_schema::SchemaRef as ArrowSchema;
+use arrow_array::{BooleanArray, RecordBatch};
 use arrow_select::filter::filter_record_batch;
 use futures::{StreamExt, TryStreamExt, stream::BoxStream};
 use iceberg::{
-    arrow::{ArrowFileReader, schema_to_arrow_schema},
+    arrow::ArrowFileReader,
     io::{FileIO, FileMetadata, InputFile},
-    spec::{DataFile, DataFileFormat, Literal, NestedFieldRef, Schema},
+    spec::{DataFile, DataFileFormat, NestedFieldRef},
 };
 use parquet::arrow::{
     ParquetRecordBatchStreamBuilder, ProjectionMask,
@@ -21,12 +19,9 @@ use parquet::arrow::{
 use roaring::RoaringTreemap;
 use tailrace_core::fault::{Fault, Reason, Result};
 
-use super::names::file_name;
+use super::{conform::Conformer, names::file_name};
 use crate::{
-    columns::{
-        arrays::{Cells, constant},
-        cell::Cell,
-    },
+    columns::{arrays::Cells, cell::Cell},
     storage::fault,
 };
 
@@ -151,8 +146,7 @@ impl Scan {
             builder =
                 builder.with_row_selection(RowSelection::from_consecutive_ranges(ranges, count));
         }
-        let found: Vec<_> = self.ids.iter().copied().filter(is_wanted).collect();
-        let conformer = Conformer::new(fields, &found)?;
+        let conformer = Conformer::new(fields)?;
         let batches = builder.build().map_err(fault)?.map_err(fault);
         Ok(batches.map(move |batch| conformer.conform(&batch?)).boxed())
     }
@@ -182,56 +176,4 @@ impl Scan {
 async fn reader(input: &InputFile, size: u64) -> Result<ArrowFileReader> {
     let bytes = input.reader().await.map_err(fault)?;
     Ok(ArrowFileReader::new(FileMetadata { size }, bytes))
-}
-
-/// Gives a file's columns the types of the table's fields, and supplies those that it lacks.
-struct Conformer {
-    schema: ArrowSchema,
-    /// Each field's place in the file's batches, or else its value.
-    sources: Vec<Result<usize, Cell<'static>>>,
-}
-
-impl Conformer {
-    fn new(fields: &[NestedFieldRef], found: &[i32]) -> Result<Self> {
-        let schema = Schema::builder().with_fields(fields.to_vec()).build();
-        let schema = schema_to_arrow_schema(&schema.map_err(fault)?).map_err(fault)?;
-        let mut sources = Vec::new();
-        for field in fields {
-            let default = match &field.initial_default {
-                Some(Literal::Primitive(literal)) => Cell::of_literal(literal),
-                _ => None,
-            };
-            let place = found.iter().position(|&id| id == field.id);
-            sources.push(place.ok_or(default.map_or(Cell::Null, Cell::into_owned)));
-        }
-        let schema = Arc::new(schema);
-        Ok(Self { schema, sources })
-    }
-
-    fn conform(&self, batch: &RecordBatch) -> Result<RecordBatch> {
-        let rows = batch.num_rows();
-        // By default, a value that cannot be cast would become NULL.
-        let strictly = CastOptions {
-            safe: false,
-            ..CastOptions::default()
-        };
-        let mut arrays: Vec<ArrayRef> = Vec::new();
-        for (field, source) in self.schema.fields().iter().zip(&self.sources) {
-            let kind = field.data_type();
-            let array = match source {
-                Ok(place) => cast_with_options(batch.column(*place), kind, &strictly),
-                Err(cell) => constant(cell, kind, rows),
-            };
-            // Its own words could quote a value.
-            arrays.push(array.map_err(|_| {
-                let message = format!(
-                    "a data file has values for {} that are not {kind}",
-                    field.name()
-                );
-                Fault::intervene(Reason::TargetMisfit, message)
-            })?);
-        }
-        let options = RecordBatchOptions::new().with_row_count(Some(rows));
-        RecordBatch::try_new_with_options(self.schema.clone(), arrays, &options).map_err(fault)
-    }
 }

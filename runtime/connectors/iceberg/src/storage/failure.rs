@@ -4,7 +4,10 @@ use std::{error::Error, io, iter::successors};
 
 use arrow_schema::ArrowError;
 use parquet::errors::ParquetError;
-use tailrace_core::fault::{Fault, Reason, ServerText};
+use tailrace_core::{
+    fault::{Fault, Reason, ServerText},
+    objects::error_code,
+};
 use tailrace_crds::message::line;
 
 const MOST_CAUSE_BYTES: usize = 300;
@@ -77,19 +80,9 @@ fn own_words(cause: Cause<'_>) -> Option<String> {
     }
 }
 
-/// S3's name for an error. The rest of its answer can repeat a key. The library gives the code of a
-/// refused delete in a form of its own.
 fn s3_code(causes: &[Cause<'_>]) -> Option<String> {
-    for cause in causes {
-        let text = cause.to_string();
-        for opening in ["<Code>", "(code: "] {
-            if let Some((_, rest)) = text.split_once(opening) {
-                let code = rest.chars().take_while(char::is_ascii_alphanumeric);
-                return Some(code.take(64).collect());
-            }
-        }
-    }
-    None
+    let code_of = |cause: &Cause<'_>| error_code(&cause.to_string()).map(String::from);
+    causes.iter().find_map(code_of)
 }
 
 /// The deepest cause, less the body of any answer.

@@ -4,8 +4,8 @@ use std::{error::Error, ops::Range, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
-use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, PutOptions, path::Path};
-use tailrace_core::fault::Result;
+use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, path::Path};
+use tailrace_core::{fault::Result, objects::twice};
 use tokio::time::timeout;
 
 use super::failure::{Access, classify, is_missing};
@@ -76,15 +76,15 @@ impl Object {
     /// Writes it only if it is absent. `false` may also mean that this very request wrote it, lost
     /// its reply and was repeated.
     pub async fn create(&self, bytes: Bytes) -> Result<bool> {
-        let options = PutOptions::from(PutMode::Create);
-        let put = async {
-            match self.store.put_opts(&self.path, bytes.into(), options).await {
+        let put = || async {
+            let (payload, options) = (bytes.clone().into(), PutMode::Create.into());
+            match self.store.put_opts(&self.path, payload, options).await {
                 Ok(_) => Ok(true),
                 Err(object_store::Error::AlreadyExists { .. }) => Ok(false),
                 Err(error) => Err(error),
             }
         };
-        self.ask(put).await
+        twice(|| self.ask(put())).await
     }
 
     /// The files that are directly in this folder.
@@ -105,6 +105,10 @@ impl Object {
 
     /// Deletes these files of its store, if they are there.
     pub(super) async fn delete_all(&self, paths: Vec<Path>) -> Result<()> {
+        twice(|| self.try_to_delete(paths.clone())).await
+    }
+
+    async fn try_to_delete(&self, paths: Vec<Path>) -> Result<()> {
         let paths: Vec<object_store::Result<Path>> = paths.into_iter().map(Ok).collect();
         let mut answers = self.store.delete_stream(stream::iter(paths).boxed());
         loop {

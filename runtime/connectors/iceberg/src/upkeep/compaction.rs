@@ -5,7 +5,7 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use iceberg::spec::{Struct, Type};
+use iceberg::spec::Struct;
 use tailrace_core::{fault::Result, lake::Landing};
 
 use crate::{
@@ -59,11 +59,6 @@ struct Candidate {
 pub async fn run(warehouse: &Arc<Warehouse>, table: Table, scope: Scope) -> Result<u64> {
     let metadata = table.metadata.clone();
     let fields = metadata.current_schema().as_struct().fields();
-    // Only the table's owner adds such a column, and its parts are not read by their ids.
-    let is_nested = |kind: &Type| match kind {
-        Type::List(list) => !list.element_field.field_type.is_primitive(),
-        other => !other.is_primitive(),
-    };
     let is_ours = matches!(
         ledger::descent(&metadata),
         Descent::Same | Descent::Compacted
@@ -71,7 +66,7 @@ pub async fn run(warehouse: &Arc<Warehouse>, table: Table, scope: Scope) -> Resu
     let Some(snapshot) = metadata.current_snapshot() else {
         return Ok(0);
     };
-    if !is_ours || fields.iter().any(|field| is_nested(&field.field_type)) {
+    if !is_ours {
         return Ok(0);
     }
     let mut version = Version::open_settled(warehouse, table).await?;
