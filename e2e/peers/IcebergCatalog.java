@@ -28,6 +28,7 @@ import org.eclipse.jetty.server.Server;
  * client   ID:SECRET, which gets tokens at /DOOR/v1/oauth/tokens; setting it revokes those that were issued
  * vend     members to add to each table that is loaded or created, if the client asks for vended credentials
  * refuse   the status that every request gets, or 0
+ * denied   the name of a table whose requests get a 403
  * commits  what becomes of the next commit that changes rows: Pass, Refuse (all of them), LoseReply, GatewayTimeout or Hold
  * </pre>
  */
@@ -159,6 +160,8 @@ public class IcebergCatalog {
             var inner = new Inner(request, path);
             if (!door.admits(request.getHeader("Authorization"))) {
                 refuse(door, response, 401);
+            } else if (path.endsWith("/tables/" + door.rule("denied").asText())) {
+                refuse(door, response, 403);
             } else if (door.rule("refuse").asInt() != 0) {
                 refuse(door, response, door.rule("refuse").asInt());
             } else {

@@ -235,9 +235,25 @@ def reshape_home(place, table):
     opened.update_schema().add_column(("home", "street"), StringType()).commit()
 
 
+def replace_column(place, table, name):
+    """Renames it, and adds another with its name and type."""
+    opened = place.open_to_write(table)
+    kind = opened.schema().find_type(name)
+    opened.update_schema().rename_column(name, f"{name}_old").commit()
+    opened.update_schema().add_column(name, kind).commit()
+
+
+def delete(place, table, where):
+    place.open_to_write(table).delete(where)
+
+
+def roll_back(place, table, snapshot):
+    place.open_to_write(table).manage_snapshots().rollback_to_snapshot(snapshot).commit()
+
+
 def remove(place, table):
-    """Takes it out of the catalog."""
-    place.rest().drop_table((place.schema, table))
+    """Takes it out of the catalog, with its files. Or else chdb, which goes by the folder, might read those."""
+    place.rest().purge_table((place.schema, table))
 
 
 def append(place, table, rows):
@@ -286,7 +302,7 @@ def expire(place, table):
 
 
 READS = [tables, pyiceberg_rows, chdb_rows, metadata, files, unreachable]
-WRITES = [create, add_columns, reshape_home, remove, append, compact, name_snapshot, expire]
+WRITES = [create, add_columns, reshape_home, replace_column, remove, append, delete, roll_back, compact, name_snapshot, expire]
 
 
 def main():

@@ -137,6 +137,11 @@ impl Door {
         self.set(&json!({"refuse": status.unwrap_or(0)}))
     }
 
+    /// Refuses every request about a table of this name.
+    pub fn deny(&self, table: &str) -> Result<()> {
+        self.set(&json!({"denied": table}))
+    }
+
     pub fn next_commit(&self, fate: Fate) -> Result<()> {
         self.set(&json!({"commits": format!("{fate:?}")}))
     }

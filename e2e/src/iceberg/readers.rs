@@ -195,7 +195,7 @@ impl Table<'_> {
         Ok(serde_json::from_value(self.ask("unreachable", json!({}))?)?)
     }
 
-    /// From the catalog.
+    /// From the catalog, with its files.
     pub fn remove(&self) -> Result<()> {
         self.ask("remove", json!({})).map(drop)
     }
@@ -218,6 +218,19 @@ impl Table<'_> {
     /// PyIceberg can write only format 2, and no partitions, here and in all that follows.
     pub fn append(&self, rows: &Value) -> Result<()> {
         self.commit("append", &json!({"rows": rows}))
+    }
+
+    pub fn delete(&self, condition: &str) -> Result<()> {
+        self.commit("delete", &json!({"where": condition}))
+    }
+
+    pub fn roll_back(&self, snapshot: &Snapshot) -> Result<()> {
+        self.commit("roll_back", &json!({"snapshot": snapshot.id}))
+    }
+
+    /// Renames it, and adds another with its name and type.
+    pub fn replace_column(&self, name: &str) -> Result<()> {
+        self.ask("replace_column", json!({"name": name})).map(drop)
     }
 
     /// Gives every row another file and another position.

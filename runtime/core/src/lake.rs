@@ -85,6 +85,8 @@ pub struct Label {
     pub mark: Mark,
     /// The job's last commit to the table, unless it takes the table as it finds it.
     pub previous: Option<Mark>,
+    /// People have been told to delete some of the table's rows, so [`Drift::Written`] is no fault.
+    pub allows_edits: bool,
     /// The table had no rows when the job took it on, and must still have none.
     pub needs_empty_table: bool,
     /// The source's position, as its users write it.
@@ -106,7 +108,9 @@ pub enum Drift {
     /// At most, they have moved its rows to other files.
     #[default]
     None,
-    /// They have changed rows or columns. The text completes "someone else has".
+    /// They have written or deleted rows, in snapshots that follow on from it. This is the id of one.
+    Written(i64),
+    /// They have changed rows or columns in any other way. The text completes "someone else has".
     Changed(String),
     /// It has been rolled back, or its history no longer tells.
     Unknown,

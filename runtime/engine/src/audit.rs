@@ -4,22 +4,24 @@ use std::collections::BTreeSet;
 
 use tailrace_core::{
     fault::Result,
-    lake::Mark,
     sink::{Committer, Defect},
     table::TableName,
 };
 
-use crate::{lake, state::State};
+use crate::{
+    lake::{self, Expectation},
+    state::State,
+};
 
 /// No DDL may be running but that which is first in the queue.
 pub async fn audit(
     committer: &mut dyn Committer,
-    lake: Option<&lake::Committer>,
+    lake: Option<&lake::Publisher>,
     state: &State,
 ) -> Result<Vec<(TableName, Defect)>> {
     let targets = written_targets(state);
     let mut defects = match lake {
-        Some(lake) => lake.audit(expected_marks(targets, state)).await?,
+        Some(lake) => lake.audit(expectations(targets, state)).await?,
         None => committer.audit(&targets).await?,
     };
     let mut changing = BTreeSet::new();
@@ -45,7 +47,7 @@ fn written_targets(state: &State) -> Vec<TableName> {
 }
 
 /// A table whose commit is due is looked at as that is made.
-fn expected_marks(targets: Vec<TableName>, state: &State) -> Vec<(TableName, Option<Mark>)> {
+fn expectations(targets: Vec<TableName>, state: &State) -> Vec<Expectation> {
     let (staging, mendable) = (&state.sink.staging, state.mendable_targets());
     let mut tables = staging.dropped.clone();
     tables.extend(targets);
@@ -54,8 +56,12 @@ fn expected_marks(targets: Vec<TableName>, state: &State) -> Vec<(TableName, Opt
     }
     let mut expected = Vec::new();
     for table in tables {
-        let mark = state.expected_mark(&table, &mendable);
-        expected.push((table, mark));
+        expected.push(Expectation {
+            mark: staging.marks.get(&table).cloned(),
+            allows_edits: mendable.contains(&table),
+            is_dropped: staging.dropped.contains(&table),
+            table,
+        });
     }
     expected
 }

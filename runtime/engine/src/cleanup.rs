@@ -56,7 +56,7 @@ pub async fn erase(job: &Job, owner: Option<&str>, extent: Extent) -> Result<Vec
         (Err(fault), Some(line)) => return Err(fault.about(format_args!("{line}, but"))),
         (sink, _) => sink?,
     };
-    if let Some(lake) = lake::Committer::of(&job.sink, &job.store, &Arc::default())
+    if let Some(lake) = lake::Publisher::of(&job.sink, &job.store, &Arc::default())
         && let Some(header) = &claimed
     {
         let outcomes = lake.make_all(&staging.due).await?;

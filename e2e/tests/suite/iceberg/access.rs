@@ -15,7 +15,7 @@ use tailrace_e2e::{
 
 use super::{
     CHANGE, LakeJob, MYSQL, POSTGRES, TABLES, begin, configure, ensure_read, finish, follow,
-    lake_test, secret, until_equal, write,
+    lake_test, secret, until_counted, until_equal, until_read, write,
 };
 use crate::Suite;
 
@@ -26,6 +26,7 @@ pub fn add(suite: &mut Suite) {
         Sample: [(MYSQL, Catalog, 2)],
         Full: [(POSTGRES, Catalog, 3)],
     );
+    lake_test!(suite, a_table_that_is_denied_can_be_left_out, Sample: [(MYSQL, Catalog, 2)]);
     lake_test!(suite, a_bucket_that_refuses_loses_nothing,
         Sample: [(MYSQL, Bucket, 2)],
         Full: [(POSTGRES, Catalog, 3)],
@@ -146,6 +147,31 @@ fn a_catalog_that_refuses_loses_nothing(job: &mut LakeJob<'_>) -> Result<()> {
         until_equal(job)?;
     }
     finish(job)
+}
+
+fn a_table_that_is_denied_can_be_left_out(job: &mut LakeJob<'_>) -> Result<()> {
+    begin(
+        job,
+        &format!("{TABLES}; CREATE TABLE old (n INT); INSERT INTO old VALUES (1)"),
+    )?;
+    write(job, "DROP TABLE old")?;
+    follow(job, CHANGE)?;
+    job.settle()?;
+    let door = job.sink.door()?;
+    door.deny("old")?;
+    until_counted(job, "refused", 3)?;
+    follow(job, CHANGE)?;
+
+    let (mut wanted, logged) = (job.source.contents(&job.schema)?, job.log().len());
+    door.deny("heap")?;
+    write(job, CHANGE)?;
+    until_reported(job, logged, &CATALOG_REFUSED)?;
+    job.kill();
+    job.spec["source"]["tables"] = json!([format!("{}.t", job.schema)]);
+    write(job, CHANGE)?;
+    wanted.insert("t".into(), job.source.contents(&job.schema)?["t"].clone());
+    job.start()?;
+    until_read(job, &wanted)
 }
 
 fn a_bucket_that_refuses_loses_nothing(job: &mut LakeJob<'_>) -> Result<()> {

@@ -26,6 +26,8 @@ pub fn add(suite: &mut Suite) {
         Sample: [(MYSQL, Folder, 2)],
         Full: [(POSTGRES, Catalog, 2)],
     );
+    lake_test!(suite, a_column_that_is_renamed_stops_its_table, Sample: [(MYSQL, Folder, 2)]);
+    lake_test!(suite, a_lost_file_stops_its_table_alone, Sample: [(MYSQL, Folder, 2)]);
     lake_test!(suite, existing_rows_are_refused_and_then_kept, Sample: [(MYSQL, Catalog, 2)]);
     lake_test!(suite, existing_rows_are_replaced, Sample: [(MYSQL, Catalog, 2)]);
 }
@@ -79,10 +81,7 @@ fn foreign_rows_stop_their_table_alone(job: &mut LakeJob<'_>) -> Result<()> {
     t.append(&json!([{"id": 50, "v": 50}]))?;
     let theirs = t.rows(Reader::PyIceberg)?;
     write(job, CHANGE)?;
-    job.until_status("the table to stop", |status| {
-        let text = status.to_string();
-        text.contains("someone else has written") && text.contains("recopy")
-    })?;
+    until_stopped(job, "someone else has written")?;
 
     write(job, CHANGE)?;
     let mut wanted = job.source.contents(&job.schema)?;
@@ -92,6 +91,50 @@ fn foreign_rows_stop_their_table_alone(job: &mut LakeJob<'_>) -> Result<()> {
     job.operate(json!({"name": "mend", "recopy": ["*.t"]}))?;
     until_equal(job)?;
     follow(job, CHANGE)
+}
+
+fn until_stopped(job: &mut LakeJob<'_>, why: &str) -> Result<()> {
+    job.until_status("the table to stop", |status| {
+        let text = status.to_string();
+        text.contains(why) && text.contains("recopy")
+    })?;
+    Ok(())
+}
+
+fn a_column_that_is_renamed_stops_its_table(job: &mut LakeJob<'_>) -> Result<()> {
+    begin(job, TABLES)?;
+    job.terminate()?;
+    table(job, "t").replace_column("v")?;
+    write(job, CHANGE)?;
+    job.start()?;
+    until_stopped(job, "someone else has dropped or renamed a column")?;
+    job.operate(json!({"name": "mend", "recopy": ["*.t"]}))?;
+    until_equal(job)
+}
+
+fn a_lost_file_stops_its_table_alone(job: &mut LakeJob<'_>) -> Result<()> {
+    let t = table(job, "t");
+    begin(job, TABLES)?;
+    for (name, kind) in [("data", "data parquet"), ("manifest", "manifest")] {
+        job.terminate()?;
+        let files = t.files(&t.last_snapshot()?)?;
+        for file in files.iter().filter(|file| file.kind == kind) {
+            std::fs::remove_file(file.path.trim_start_matches("file://"))?;
+        }
+        write(job, CHANGE)?;
+        job.start()?;
+        until_stopped(job, "is gone; find what removed it")?;
+        write(job, CHANGE)?;
+        let wanted = job.source.contents(&job.schema)?["heap"].len();
+        job.until("the other table", |job| {
+            ensure!(table(job, "heap").rows(Reader::PyIceberg)?.len() == wanted);
+            Ok(())
+        })?;
+        job.operate(json!({"name": name, "recopy": ["*.t"]}))?;
+        until_equal(job)?;
+        job.settle()?;
+    }
+    Ok(())
 }
 
 /// Of its rows, the source has the key 1 and lacks 50.

@@ -20,7 +20,11 @@ pub fn add(suite: &mut Suite) {
 fn until_rows(job: &mut LakeJob<'_>, rows: &[Value]) -> Result<()> {
     let wanted = Rows::from([("t".to_owned(), rows.iter().map(cells).collect())]);
     job.until("the table's rows", |job| {
-        let found = table(job, "t").rows(Reader::PyIceberg)?;
+        let mut found = table(job, "t").rows(Reader::PyIceberg)?;
+        for row in &mut found {
+            // PyIceberg reads a NULL map as empty.
+            row.retain(|_, cell| cell != "{}");
+        }
         server::ensure_same(&wanted, &Rows::from([("t".to_owned(), found)]))
     })
 }

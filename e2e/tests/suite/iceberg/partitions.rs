@@ -154,5 +154,11 @@ fn partitions_outlast_their_columns(job: &mut LakeJob<'_>) -> Result<()> {
     }
     follow(job, "UPDATE t SET region = 'c' WHERE id = 11")?;
     ensure_finds(&table(job, "t"), "region = 'c'", &["11"])?;
-    finish(job)
+    finish(job)?;
+    write(job, "ALTER TABLE t ADD COLUMN _deleted INT")?;
+    let advice = [
+        "it has no column size, so it keeps the partitions",
+        "keep the name _deleted",
+    ];
+    job.says("check", 0, &advice).map(drop)
 }

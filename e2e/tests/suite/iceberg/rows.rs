@@ -2,14 +2,18 @@
 //! with keys too long for a file's bounds.
 
 use anyhow::{Result, ensure};
-
-use tailrace_e2e::iceberg::{
-    Reader,
-    Storage::{Catalog, Folder},
+use serde_json::json;
+use tailrace_e2e::{
+    iceberg::{
+        Reader,
+        Storage::{Catalog, Folder},
+    },
+    server::{Rows, cells},
 };
 
 use super::{
-    LakeJob, MYSQL, POSTGRES, begin, finish, follow, lake_test, table, until_equal, write,
+    LakeJob, MYSQL, POSTGRES, begin, finish, follow, lake_test, table, until_equal, until_read,
+    write,
 };
 use crate::Suite;
 
@@ -23,6 +27,7 @@ pub fn add(suite: &mut Suite) {
         Full: [(POSTGRES, Catalog, 3)],
     );
     lake_test!(suite, a_truncation_commits_with_its_transaction, Sample: [(POSTGRES, Folder, 2)]);
+    lake_test!(suite, a_row_of_keys_alone_comes_to_pass_a_filter, Sample: [(POSTGRES, Folder, 2)]);
     lake_test!(suite, long_keys_are_found_in_every_row_group, Sample: [(POSTGRES, Folder, 2)]);
 }
 
@@ -123,4 +128,19 @@ fn long_keys_are_found_in_every_row_group(job: &mut LakeJob<'_>) -> Result<()> {
     until_n_is(job, "1")?;
     write(job, "UPDATE t SET n = 2 WHERE n = 1")?;
     until_n_is(job, "2")
+}
+
+/// The log has no earlier value of `gone`, and the sink's row is the same before and after.
+fn a_row_of_keys_alone_comes_to_pass_a_filter(job: &mut LakeJob<'_>) -> Result<()> {
+    write(
+        job,
+        "CREATE TABLE t (id INT PRIMARY KEY, gone INT); INSERT INTO t VALUES (1, NULL), (2, 1)",
+    )?;
+    job.spec["transforms"] = json!([{"match": ["*.t"], "select": "id", "where": "gone IS NULL"}]);
+    let only = |id: u32| Rows::from([("t".to_owned(), vec![cells(&json!({"id": id}))])]);
+    job.start()?;
+    until_read(job, &only(1))?;
+    job.settle()?;
+    write(job, "UPDATE t SET gone = CASE id WHEN 1 THEN 1 END")?;
+    until_read(job, &only(2))
 }

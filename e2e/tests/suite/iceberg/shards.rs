@@ -1,13 +1,13 @@
 //! Several tables of the source in one Iceberg table.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use tailrace_e2e::{
     iceberg::Storage::{Catalog, Folder},
     server::{Rows, cells},
 };
 
-use super::{LakeJob, MYSQL, POSTGRES, lake_test, until_read, write};
+use super::{LakeJob, MYSQL, POSTGRES, lake_test, table, until_read, write};
 use crate::Suite;
 
 pub fn add(suite: &mut Suite) {
@@ -19,6 +19,7 @@ pub fn add(suite: &mut Suite) {
         Sample: [(MYSQL, Folder, 3)],
         Full: [(POSTGRES, Catalog, 2)],
     );
+    lake_test!(suite, a_stopped_shard_excuses_deleted_rows_and_no_rollback, Sample: [(MYSQL, Folder, 2)]);
     lake_test!(suite, shards_with_one_key_stop_and_lose_no_row, Sample: [(MYSQL, Folder, 2)]);
 }
 
@@ -98,4 +99,34 @@ fn shards_with_one_key_stop_and_lose_no_row(job: &mut LakeJob<'_>) -> Result<()>
         status.to_string().contains("has the key of another row")
     })?;
     until_shared(job, &[json!({"id": 1}), json!({"id": 2})])
+}
+
+fn until_said(job: &mut LakeJob<'_>, words: &str) -> Result<()> {
+    job.until(words, |job| {
+        ensure!(job.log().contains(words), "the log lacks it");
+        Ok(())
+    })
+}
+
+fn a_stopped_shard_excuses_deleted_rows_and_no_rollback(job: &mut LakeJob<'_>) -> Result<()> {
+    let t = table(job, "t");
+    let [first, second] = [1, 2].map(|shard| format!("stopped {}.t_{shard}", job.schema));
+    let rows = |ids: &[u32]| Vec::from_iter(ids.iter().map(|id| json!({"id": id})));
+    begin_with_two_shards(job)?;
+    write(job, "ALTER TABLE t_1 DROP PRIMARY KEY")?;
+    until_said(job, &first)?;
+    t.delete("id = 1")?;
+    write(job, "INSERT INTO t_2 VALUES (3)")?;
+    until_shared(job, &rows(&[2, 3]))?;
+    let earlier = t.last_snapshot()?;
+    write(job, "INSERT INTO t_2 VALUES (4)")?;
+    until_shared(job, &rows(&[2, 3, 4]))?;
+    ensure!(!job.log().contains(&second), "{}", job.log());
+
+    job.terminate()?;
+    t.roll_back(&earlier)?;
+    write(job, "INSERT INTO t_2 VALUES (5)")?;
+    job.start()?;
+    until_said(job, &second)?;
+    until_shared(job, &rows(&[2, 3]))
 }

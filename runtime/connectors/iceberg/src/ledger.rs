@@ -4,11 +4,11 @@
 //! another engine may compact the table and expire that snapshot. All of this is a stored format.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeMap, HashMap},
     str::FromStr,
 };
 
-use iceberg::spec::{Operation, Snapshot, TableMetadata};
+use iceberg::spec::{Operation, Schema, Snapshot, TableMetadata};
 use tailrace_core::{
     counter::Era,
     fault::{Fault, Result},
@@ -35,6 +35,9 @@ const MOST_NAMES_BEHIND: usize = 100;
 /// Of a table, or of a snapshot's summary.
 pub type Properties = HashMap<String, String>;
 
+/// By id.
+pub type FieldNames = BTreeMap<i32, String>;
+
 /// How the current snapshot came from the one that the ledger names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Descent {
@@ -42,6 +45,8 @@ pub enum Descent {
     Compacted,
     /// By a commit of this snapshot, which changed rows.
     Written(i64),
+    /// The same, after a rollback or across snapshots that have expired.
+    Overwritten(i64),
     /// By compactions alone, of which the first has forgotten which snapshot it began with.
     Adjacent,
     /// The snapshots in between have expired.
@@ -90,22 +95,31 @@ pub fn rows(metadata: &TableMetadata) -> Option<u64> {
     number(metadata, ROWS)
 }
 
-/// The ids of the fields that the job writes. Until its first commit, those that it made the table with.
-pub fn own_fields(metadata: &TableMetadata) -> BTreeSet<i32> {
+/// The fields that the job writes. Until its first commit, those that it made the table with.
+pub fn own_fields(metadata: &TableMetadata) -> FieldNames {
     let properties = metadata.properties();
     match properties.get(FIELDS) {
-        Some(ids) => ids.split(',').filter_map(|id| id.parse().ok()).collect(),
+        Some(json) => serde_json::from_str(json).unwrap_or_default(),
         None if properties.contains_key(FORMAT) => {
             let first = metadata
                 .schemas_iter()
                 .min_by_key(|schema| schema.schema_id());
-            let fields = first
-                .into_iter()
-                .flat_map(|schema| schema.as_struct().fields());
-            fields.map(|field| field.id).collect()
+            first.map(|schema| field_names(schema)).unwrap_or_default()
         }
-        None => BTreeSet::new(),
+        None => FieldNames::new(),
     }
+}
+
+pub fn field_names(schema: &Schema) -> FieldNames {
+    let fields = schema.as_struct().fields().iter();
+    fields.map(|field| (field.id, field.name.clone())).collect()
+}
+
+/// Whether each of the job's fields is there, under its name. Columns are found by their names.
+pub fn has_own_fields(metadata: &TableMetadata) -> bool {
+    let present = field_names(metadata.current_schema());
+    let own = own_fields(metadata);
+    own.iter().all(|(id, name)| present.get(id) == Some(name))
 }
 
 pub fn defaults(metadata: &TableMetadata) -> Defaults {
@@ -142,7 +156,7 @@ pub fn summary_of_last(metadata: &TableMetadata) -> Properties {
 pub fn record(
     snapshot: &Snapshot,
     rows: u64,
-    own_fields: &BTreeSet<i32>,
+    own_fields: &FieldNames,
     defaults: &Defaults,
 ) -> Result<Properties> {
     let summary = &snapshot.summary().additional_properties;
@@ -150,11 +164,14 @@ pub fn record(
     for key in [LINEAGE, COMMIT, POSITION, BEHIND] {
         properties.extend([pair(key, summary.get(key).map_or("", String::as_str))]);
     }
-    let ids: Vec<_> = own_fields.iter().map(ToString::to_string).collect();
+
     properties.extend([
         pair(FORMAT, VERSION),
         pair(ROWS, rows),
-        pair(FIELDS, ids.join(",")),
+        pair(
+            FIELDS,
+            serde_json::to_string(own_fields).map_err(Fault::internal)?,
+        ),
         pair(
             DEFAULTS,
             serde_json::to_string(defaults).map_err(Fault::internal)?,
@@ -172,6 +189,16 @@ pub fn vouch_for(snapshot: &Snapshot) -> Properties {
 }
 
 pub fn descent(metadata: &TableMetadata) -> Descent {
+    let mut written = None;
+    match (trace(metadata, &mut written), written) {
+        (Descent::Compacted, Some(id)) => Descent::Written(id),
+        (_, Some(id)) => Descent::Overwritten(id),
+        (descent, None) => descent,
+    }
+}
+
+/// The descent if no snapshot on the way had changed rows. It notes one that has.
+fn trace(metadata: &TableMetadata, written: &mut Option<i64>) -> Descent {
     let known: Option<i64> = number(metadata, SNAPSHOT);
     let sequence: i64 = number(metadata, SEQUENCE).unwrap_or_default();
     if metadata.current_snapshot_id() == known {
@@ -191,7 +218,7 @@ pub fn descent(metadata: &TableMetadata) -> Descent {
             break;
         }
         if snapshot.summary().operation != Operation::Replace {
-            return Descent::Written(id);
+            *written = Some(id);
         }
         next = snapshot.parent_snapshot_id();
         // Some engines forget the parent when they expire it.

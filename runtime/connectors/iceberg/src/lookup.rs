@@ -7,7 +7,7 @@
 use std::collections::HashMap;
 
 use futures::TryStreamExt;
-use iceberg::{io::FileIO, spec::DataFile};
+use iceberg::spec::DataFile;
 use tailrace_core::fault::Result;
 use xxhash_rust::xxh3::Xxh3DefaultBuilder;
 
@@ -45,13 +45,6 @@ pub async fn identities_in(layout: &Layout, scan: &Scan, group: &Group) -> Resul
     Ok(identities)
 }
 
-/// The rows of one row group that have one of the identities, deleted or not.
-pub struct Hits {
-    pub group: Group,
-    /// Each row's position in the file, with the place of its identity.
-    pub rows: Vec<(u64, usize)>,
-}
-
 impl Search {
     /// They must be sorted.
     pub fn new(layout: &Layout, identities: Vec<Identity>) -> Self {
@@ -80,18 +73,16 @@ impl Search {
         first.is_some_and(|identity| **identity <= *upper || identity.starts_with(&upper))
     }
 
-    /// `None` if the file's bounds rule it out.
-    pub async fn open(&self, io: &FileIO, file: &DataFile) -> Result<Option<Scan>> {
-        if !self.may_be_within(self.bounded_by.and_then(|id| bounds_of_file(file, id))) {
-            return Ok(None);
-        }
-        Ok(Some(Scan::open(io, file).await?))
+    pub fn may_be_in(&self, file: &DataFile) -> bool {
+        self.may_be_within(self.bounded_by.and_then(|id| bounds_of_file(file, id)))
     }
 
-    pub async fn in_group(&self, scan: &Scan, group: Group) -> Result<Hits> {
+    /// The group's rows that have one of the identities, deleted or not: each one's position in the
+    /// file, with the place of its identity.
+    pub async fn in_group(&self, scan: &Scan, group: &Group) -> Result<Vec<(u64, usize)>> {
         let mut rows = Vec::new();
-        if self.may_be_within(self.bounded_by.and_then(|id| scan.bounds(&group, id))) {
-            let mut batches = scan.read(&group, &self.projection.fields, None).await?;
+        if self.may_be_within(self.bounded_by.and_then(|id| scan.bounds(group, id))) {
+            let mut batches = scan.read(group, &self.projection.fields, None).await?;
             let (mut position, mut packed) = (group.rows.start, Vec::new());
             while let Some(batch) = batches.try_next().await? {
                 let cells = self.projection.read(&batch)?;
@@ -103,6 +94,6 @@ impl Search {
             }
             tokio::task::yield_now().await;
         }
-        Ok(Hits { group, rows })
+        Ok(rows)
     }
 }

@@ -44,7 +44,7 @@ impl Shape {
         Ok(Self {
             metadata: table.metadata.clone(),
             updates: Vec::new(),
-            own: ledger::own_fields(&table.metadata),
+            own: ledger::own_fields(&table.metadata).into_keys().collect(),
             defaults: ledger::defaults(&table.metadata),
             rule,
         })

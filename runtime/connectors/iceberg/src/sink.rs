@@ -32,9 +32,19 @@ use crate::{
     partitions,
     reader::Reader,
     upkeep::Upkeep,
-    version::{Version, count_rows},
+    version::{Version, has_rows},
     warehouse::Warehouse,
 };
+
+const METADATA_COLUMNS: [&str; 7] = [
+    "_deleted",
+    "_file",
+    "_last_updated_sequence_number",
+    "_partition",
+    "_pos",
+    "_row_id",
+    "_spec_id",
+];
 
 /// The [`Sink`] and the [`Lake`] of one job.
 pub struct IcebergSink {
@@ -49,6 +59,7 @@ impl IcebergSink {
         Self { warehouse, upkeep }
     }
 
+    /// It fails if the table cannot have the partitions that the spec asks for.
     fn new_table(&self, target: &Target) -> Result<NewTable> {
         let rule = self.warehouse.rules()?.of(&target.name);
         let mut fields = Fields {
@@ -79,10 +90,6 @@ impl IcebergSink {
         })
     }
 
-    async fn has_rows(&self, table: Table) -> Result<bool> {
-        Ok(count_rows(&self.warehouse, table).await? != Some(0))
-    }
-
     fn require_fit(&self, table: &Table, target: &Arc<Target>, leeway: Leeway) -> Result<()> {
         let mut shape = self.warehouse.shape(table)?;
         shape.fit(target, leeway)?;
@@ -108,6 +115,28 @@ impl IcebergSink {
         self.require_fit(&table, &Arc::new(target.clone()), leeway)
     }
 
+    /// What the job can run with, and the table's readers may not expect.
+    fn advice(&self, target: &Target) -> Vec<String> {
+        let (name, mut advice) = (&target.name, Vec::new());
+        // No fault in a table that exists, since its partitions follow a column that is renamed.
+        if let Err(fault) = self.new_table(target) {
+            advice.push(format!(
+                "{}, so it keeps the partitions that it has",
+                fault.message
+            ));
+        }
+        for column in &target.def.columns {
+            if METADATA_COLUMNS.contains(&column.name.as_str()) {
+                advice.push(format!(
+                    "some engines, such as Spark, keep the name {} for themselves, and cannot read \
+                     that column of {name}; rename it with a transform",
+                    column.name
+                ));
+            }
+        }
+        advice
+    }
+
     /// Makes the table if it is missing, and otherwise fails unless the snapshot could take effect.
     async fn provide(
         &self,
@@ -126,7 +155,7 @@ impl IcebergSink {
             }
         };
         self.warehouse.shape(&table)?;
-        if rows == ExistingRows::Fail && self.has_rows(table.clone()).await? {
+        if rows == ExistingRows::Fail && has_rows(&self.warehouse, table.clone()).await? {
             return Err(Fault::occupied(&target.name));
         }
         if rows == ExistingRows::Keep {
@@ -170,10 +199,17 @@ impl Sink for IcebergSink {
         while let Some(outcome) = outcomes.next().await {
             faults.extend(lasting_fault(outcome)?);
         }
-        Ok(Finding::each(
-            "the targets can take their tables' rows",
-            faults,
-        ))
+        let is_sound = faults.is_empty();
+        let mut findings = Finding::each("the targets can take their tables' rows", faults);
+        for target in targets.iter().filter(|_| is_sound) {
+            for advice in self.advice(target) {
+                findings.push(Finding::advised(
+                    "the tables are as their readers expect",
+                    Some(advice),
+                ));
+            }
+        }
+        Ok(findings)
     }
 
     async fn comparable(&self, target: &Target) -> Result<Vec<usize>> {
@@ -197,7 +233,7 @@ impl Sink for IcebergSink {
         for name in tables {
             if self.warehouse.catalog.vet(name).is_ok()
                 && let Some(table) = self.warehouse.load(name).await?
-                && self.has_rows(table).await?
+                && has_rows(&self.warehouse, table).await?
             {
                 occupied.push(name.clone());
             }

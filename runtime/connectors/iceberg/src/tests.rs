@@ -76,6 +76,7 @@ fn label(era: u64) -> Label {
     Label {
         mark: mark(era),
         previous: (era > 1).then(|| mark(era - 1)),
+        allows_edits: false,
         needs_empty_table: false,
         position: format!("position {era}"),
         behind: Vec::new(),
@@ -230,7 +231,10 @@ fn what_version_1_stored_is_read_whole() {
     );
     assert_eq!(ledger::descent(&metadata), Descent::Same);
     assert_eq!(ledger::rows(&metadata), Some(1));
-    assert_eq!(Vec::from_iter(ledger::own_fields(&metadata)), [1, 2]);
+    assert_eq!(
+        ledger::own_fields(&metadata),
+        [(1, "id".into()), (2, "body".into())].into()
+    );
     assert!(ledger::defaults(&metadata)[&2] == Cell::Text("none".into()));
     let list = metadata.current_snapshot().unwrap().manifest_list();
     assert_eq!(names::occasion(&metadata, list), Some(Occasion::Commit(0)));

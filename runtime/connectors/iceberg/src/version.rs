@@ -64,6 +64,24 @@ impl Version {
     pub async fn open(warehouse: &Arc<Warehouse>, base: Table) -> Result<Self> {
         let reader = manifests::Reader::new(&base)?;
         let manifests = reader.current(&warehouse.manifests).await?;
+        Self::with_manifests(warehouse, base, manifests)
+    }
+
+    /// For a version that keeps none of the rows, so that it can mend a table whose manifests are lost.
+    pub async fn open_to_replace(warehouse: &Arc<Warehouse>, base: Table) -> Result<Self> {
+        match Self::open(warehouse, base.clone()).await {
+            Err(fault) if fault.reason == Reason::TargetMisfit => {
+                Self::with_manifests(warehouse, base, Vec::new())
+            }
+            opened => opened,
+        }
+    }
+
+    fn with_manifests(
+        warehouse: &Arc<Warehouse>,
+        base: Table,
+        manifests: Vec<Listed>,
+    ) -> Result<Self> {
         let occasion = Occasion::Commit(base.metadata.last_sequence_number());
         Ok(Self {
             warehouse: warehouse.clone(),
@@ -158,8 +176,9 @@ impl Version {
         };
         let snapshot = write_snapshot(&writer, manifests, summary).await?;
 
-        let mut properties =
-            ledger::record(&snapshot, rows, &self.shape.own, &self.shape.defaults)?;
+        let mut own = ledger::field_names(self.shape.schema());
+        own.retain(|id, _| self.shape.own.contains(id));
+        let mut properties = ledger::record(&snapshot, rows, &own, &self.shape.defaults)?;
         properties.extend(self.shape.rule.properties);
         let mut updates = self.shape.updates;
         updates.extend([
@@ -173,13 +192,17 @@ impl Version {
     }
 }
 
-/// `None` if it has deletes that the job cannot read.
+/// `None` if it has deletes or manifests that the job cannot read.
 pub async fn count_rows(warehouse: &Arc<Warehouse>, table: Table) -> Result<Option<u64>> {
     match Version::open_settled(warehouse, table).await {
         Ok(version) => Ok(Some(version.files.rows())),
         Err(fault) if fault.reason == Reason::TargetMisfit => Ok(None),
         Err(fault) => Err(fault),
     }
+}
+
+pub async fn has_rows(warehouse: &Arc<Warehouse>, table: Table) -> Result<bool> {
+    Ok(count_rows(warehouse, table).await? != Some(0))
 }
 
 fn operation(purpose: Purpose, difference: &Difference) -> Operation {

@@ -38,7 +38,7 @@ pub struct CheckpointWriter {
     pub clock: fn() -> i64,
     pub series: Series,
     pub committer: Box<dyn Committer>,
-    pub lake: Option<lake::Committer>,
+    pub lake: Option<lake::Publisher>,
     pub tender: Option<Tender>,
 }
 
@@ -121,6 +121,9 @@ impl CheckpointWriter {
         }
         self.committer.forget(&obsolete).await?;
         self.series.retire().await?;
+        if self.lake.is_some() && audits && !recorded.header.ledger_is_ahead {
+            self.series.sweep_staged(recorded.header.epoch).await?;
+        }
         Ok(StoredCheckpoint {
             recorded,
             fingerprints,

@@ -97,7 +97,7 @@ pub async fn run(host: &Host, epoch: Started, signals: Signals) -> Result<Ending
     let header = setup.header.clone();
     let sweeper = Sweeper::new(job.clone(), header.clone(), signals.report.subscribe());
     tasks.spawn(sweeper.clone().run());
-    let lake = lake::Committer::of(&job.sink, &job.store, &host.counters);
+    let lake = lake::Publisher::of(&job.sink, &job.store, &host.counters);
     let tender = lake
         .as_ref()
         .map(|own| Tender::new(own.lake.clone(), host.counters.clone()));

@@ -110,7 +110,7 @@ pub async fn reset(job: &Job, claimed: Manifest, scope: Scope, sink: &SinkInfo) 
     let &(name, startup) = resets
         .last()
         .ok_or_else(|| Fault::internal("no reset is due"))?;
-    if let Some(lake) = lake::Committer::of(&job.sink, &job.store, &Arc::default()) {
+    if let Some(lake) = lake::Publisher::of(&job.sink, &job.store, &Arc::default()) {
         lake.disown_others(&mut old.sink, &last.lineage).await?;
         // They are of tables that did not stream, and each of those gets a snapshot.
         old.sink.staging.waiting.clear();

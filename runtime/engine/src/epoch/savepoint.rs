@@ -105,12 +105,12 @@ pub async fn restore(job: &Job, path: &str, scope: &Scope) -> Result<State> {
     job.source.log(&state.position, None).await?;
     let registration = job.sink.inspect(&old_id, job.delivery).await?.registration;
     let known = registration.filter(|known| known.lineage == header.lineage);
-    let lake = lake::Committer::of(&job.sink, &job.store.beside(&old_id), &Arc::default());
+    let old_store = job.store.beside(&old_id);
+    let lake = lake::Publisher::of(&job.sink, &old_store, &Arc::default());
     if lake.is_none() {
         require_rows_in_sink(job, path, &header, known.as_ref())?;
     }
 
-    let old_store = job.store.beside(&old_id);
     let last = last_word(job, &old_store, &header, known.as_ref()).await?;
     // Once the old job is fenced, a start that is cut short must be able to begin again.
     find(job, path).await?;
@@ -182,7 +182,7 @@ pub async fn restore(job: &Job, path: &str, scope: &Scope) -> Result<State> {
 }
 
 /// The commits that the old job's tables must have. It may not have lived to make the last.
-async fn last_marks(lake: &lake::Committer, last: &Manifest) -> Result<BTreeMap<TableName, Mark>> {
+async fn last_marks(lake: &lake::Publisher, last: &Manifest) -> Result<BTreeMap<TableName, Mark>> {
     let mut staging = last.state.sink.staging.clone();
     let outcomes = lake.make_all(&staging.due).await?;
     // The new job's first audit finds a table that refused.

@@ -219,8 +219,11 @@ impl Starter<'_> {
         let shares = self.share_out(workers.len(), room, &capabilities).await?;
         let mut planner = Planner::new(state, stored_scope);
         take_chunks(&mut planner, &ledger)?;
-        let lake = lake::Committer::of(&job.sink, &job.store, &self.host.counters);
-        if let Some(lake) = &lake {
+        let mut lake = lake::Publisher::of(&job.sink, &job.store, &self.host.counters);
+        if let Some(lake) = &mut lake {
+            if let Some(edit) = &edit {
+                lake.leaving = planner.targets_left_by(edit);
+            }
             let outcomes = lake.make_all(&planner.state().sink.staging.due).await?;
             planner.commits_ended(outcomes);
         }

@@ -1,17 +1,20 @@
 //! Makes the commits that a stored checkpoint lists, and looks after the tables between them.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use tailrace_core::{
     fault::{Fault, Reason, Result},
-    lake::{Draft, Lake, Landing, Mark},
+    lake::{Draft, Lake, Landing, Mark, Standing},
     sink::{Defect, Sink},
     table::TableName,
 };
 use tokio::time::Instant;
 
-use super::verdict::{self, Verdict};
+use super::{
+    tender::count_compaction,
+    verdict::{self, Verdict},
+};
 use crate::{
     counters::Counters,
     coverage::{Rare, reached},
@@ -34,11 +37,24 @@ const AUDITS_AT_ONCE: usize = 8;
 const ATTEMPTS: usize = 5;
 
 /// Anyone who has read the checkpoint may do what this does, at any time.
-pub struct Committer {
+pub struct Publisher {
     pub lake: Arc<dyn Lake>,
     /// That of the job whose checkpoint lists the commits.
     pub store: Store,
     pub counters: Arc<Counters>,
+    /// The tables that an edit takes out of the job. One that is out of reach holds nothing up.
+    pub leaving: BTreeSet<TableName>,
+}
+
+/// How an audit should find a table.
+pub struct Expectation {
+    pub table: TableName,
+    /// The job's last commit, if any.
+    pub mark: Option<Mark>,
+    /// As in a [`Label`](tailrace_core::lake::Label).
+    pub allows_edits: bool,
+    /// The source has dropped it, so the job no longer needs to reach it.
+    pub is_dropped: bool,
 }
 
 /// Whether these commits are known to be in their tables.
@@ -49,13 +65,14 @@ pub async fn are_made(store: &Store, commits: &[Commit]) -> Result<bool> {
     Ok(store.receipt().await? >= Some(first.label.mark.era))
 }
 
-impl Committer {
+impl Publisher {
     /// `None` unless the sink is a lake.
     pub fn of(sink: &Arc<dyn Sink>, store: &Store, counters: &Arc<Counters>) -> Option<Self> {
         Some(Self {
             lake: sink.clone().lake()?,
             store: store.clone(),
             counters: counters.clone(),
+            leaving: BTreeSet::new(),
         })
     }
     /// Returns what came of each.
@@ -82,39 +99,27 @@ impl Committer {
 
     async fn make(&self, commit: &Commit) -> Result<Outcome> {
         let table = &commit.table;
+        let mut has_failed = false;
         for _ in 0..ATTEMPTS {
-            let Some(mut draft) = self.lake.draft(table).await? else {
-                return Ok(Outcome::Refused(Defect::Missing));
+            let fault = match self.attempt(commit).await {
+                Ok(Some(outcome)) => return Ok(outcome),
+                Ok(None) => continue,
+                Err(fault) => fault,
             };
-            match verdict::judge(table, &draft.standing().await?, &commit.label) {
-                Verdict::Make => {}
-                Verdict::IsMade => {
-                    reached(Rare::CommitFoundMade);
-                    return Ok(Outcome::Made);
-                }
-                Verdict::Refuse(defect) => return Ok(Outcome::Refused(defect)),
+            if fault.reason == Reason::CorruptCheckpoint {
+                tracing::warn!("changes that were staged for {table} are damaged or gone");
+                return Ok(Outcome::Refused(Defect::Displaced));
             }
-            if commit.label.needs_empty_table && draft.has_rows().await? {
-                return Ok(Outcome::Refused(verdict::changed(table, "written rows")));
-            }
-            match self.fill_and_commit(draft, commit).await {
-                Ok(Landing::Committed) => {
-                    self.counters.table_commits.inc();
-                    self.compact(table).await;
-                    return Ok(Outcome::Made);
-                }
-                Ok(Landing::Needless) => return Ok(Outcome::Needless),
-                Ok(Landing::Overtaken) => reached(Rare::CommitOvertaken),
-                Err(fault) if fault.reason == Reason::CorruptCheckpoint => {
-                    tracing::warn!("changes that were staged for {table} are damaged or gone");
-                    return Ok(Outcome::Refused(Defect::Displaced));
-                }
-                Err(fault)
-                    if fault.reason == Reason::TargetMisfit || fault.rejected_table().is_some() =>
-                {
+            if fault.reason == Reason::TargetMisfit || fault.rejected_table().is_some() {
+                // Another engine may have replaced and removed the draft's files meanwhile.
+                if std::mem::replace(&mut has_failed, true) {
                     return Ok(Outcome::Refused(Defect::Unfaithful(fault.message)));
                 }
-                Err(fault) => return Err(fault.about(format_args!("committing to {table}"))),
+            } else if fault.needs_person() && self.leaving.contains(table) {
+                tracing::warn!("{table} leaves the job without its last commit: {fault}");
+                return Ok(Outcome::Refused(Defect::Displaced));
+            } else {
+                return Err(fault.about(format_args!("committing to {table}")));
             }
         }
         let message = format!(
@@ -122,6 +127,38 @@ impl Committer {
              less often"
         );
         Err(Fault::retry(Reason::SinkError, message))
+    }
+
+    /// `None` if it was overtaken.
+    async fn attempt(&self, commit: &Commit) -> Result<Option<Outcome>> {
+        let table = &commit.table;
+        let Some(mut draft) = self.lake.draft(table).await? else {
+            return Ok(Some(Outcome::Refused(Defect::Missing)));
+        };
+        match verdict::judge(table, &draft.standing().await?, &commit.label) {
+            Verdict::Make => {}
+            Verdict::IsMade => {
+                reached(Rare::CommitFoundMade);
+                return Ok(Some(Outcome::Made));
+            }
+            Verdict::Refuse(defect) => return Ok(Some(Outcome::Refused(defect))),
+        }
+        if commit.label.needs_empty_table && draft.has_rows().await? {
+            let defect = verdict::changed(table, "written rows");
+            return Ok(Some(Outcome::Refused(defect)));
+        }
+        match self.fill_and_commit(draft, commit).await? {
+            Landing::Committed => {
+                self.counters.table_commits.inc();
+                count_compaction(&self.counters, table, self.lake.compact(table).await);
+                Ok(Some(Outcome::Made))
+            }
+            Landing::Needless => Ok(Some(Outcome::Needless)),
+            Landing::Overtaken => {
+                reached(Rare::CommitOvertaken);
+                Ok(None)
+            }
+        }
     }
 
     async fn fill_and_commit(&self, mut draft: Box<dyn Draft>, commit: &Commit) -> Result<Landing> {
@@ -143,26 +180,25 @@ impl Committer {
         draft.commit(&commit.label).await
     }
 
-    /// The table is right without it, and the next commit brings another try.
-    async fn compact(&self, table: &TableName) {
-        match self.lake.compact(table).await {
-            Ok(files) => drop(self.counters.compacted_files.inc_by(files)),
-            Err(fault) => {
-                self.counters.upkeep_failures.inc();
-                tracing::warn!("cannot compact {table}: {fault}");
-            }
+    /// `None` if there is no such table.
+    async fn standing(&self, table: &TableName) -> Result<Option<Standing>> {
+        match self.lake.draft(table).await? {
+            Some(mut draft) => draft.standing().await.map(Some),
+            None => Ok(None),
         }
     }
 
     /// Gives up the tables that the job did not commit to under this lineage or any that it knows, as
-    /// those of another warehouse. They are then its to replace only if the spec says so.
+    /// those of another warehouse, and those that it cannot reach. They are then its to replace only if
+    /// the spec says so.
     pub async fn disown_others(&self, sink: &mut SinkState, lineage: &str) -> Result<()> {
         let mut tables = sink.staging.dropped.clone();
         tables.extend(sink.owned.keys().cloned());
         for table in tables {
-            let found = match self.lake.draft(&table).await? {
-                Some(mut draft) => draft.standing().await?.mark,
-                None => None,
+            let found = match self.standing(&table).await {
+                Ok(standing) => standing.and_then(|standing| standing.mark),
+                Err(fault) if fault.needs_person() => None,
+                Err(fault) => return Err(fault),
             };
             let known = sink.staging.marks.get(&table).map(|mark| &mark.lineage);
             if !found.is_some_and(|mark| mark.lineage == lineage || Some(&mark.lineage) == known) {
@@ -174,26 +210,25 @@ impl Committer {
     }
 
     /// Those of the tables that are not as the job's last commit, if any, left them.
-    pub async fn audit(
-        &self,
-        tables: Vec<(TableName, Option<Mark>)>,
-    ) -> Result<Vec<(TableName, Defect)>> {
-        let audits = stream::iter(tables).map(|(table, mark)| self.audit_one(table, mark));
+    pub async fn audit(&self, tables: Vec<Expectation>) -> Result<Vec<(TableName, Defect)>> {
+        let audits = stream::iter(tables).map(|expected| self.audit_one(expected));
         let found: Vec<_> = audits.buffered(AUDITS_AT_ONCE).try_collect().await?;
         Ok(found.into_iter().flatten().collect())
     }
 
-    async fn audit_one(
-        &self,
-        table: TableName,
-        expected: Option<Mark>,
-    ) -> Result<Option<(TableName, Defect)>> {
-        let defect = match (self.lake.draft(&table).await?, expected) {
-            (None, _) => Some(Defect::Missing),
-            (Some(_), None) => None,
-            (Some(mut draft), Some(mark)) => {
-                verdict::defect(&table, &draft.standing().await?, &mark)
+    async fn audit_one(&self, expected: Expectation) -> Result<Option<(TableName, Defect)>> {
+        let table = expected.table;
+        let is_needed = !expected.is_dropped && !self.leaving.contains(&table);
+        let defect = match self.standing(&table).await {
+            Ok(None) => Some(Defect::Missing),
+            Ok(Some(found)) => expected
+                .mark
+                .and_then(|mark| verdict::defect(&table, &found, &mark, expected.allows_edits)),
+            Err(fault) if fault.reason == Reason::TargetMisfit => {
+                Some(Defect::Unfaithful(fault.message))
             }
+            Err(fault) if fault.needs_person() && !is_needed => None,
+            Err(fault) => return Err(fault),
         };
         Ok(defect.map(|defect| (table, defect)))
     }

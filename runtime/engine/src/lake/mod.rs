@@ -20,7 +20,7 @@ mod verdict;
 mod writer;
 
 pub use self::{
-    commit::{Committer, are_made},
+    commit::{Expectation, Publisher, are_made},
     tender::Tender,
     writer::open_writer,
 };

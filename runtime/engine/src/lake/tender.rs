@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use tailrace_core::{counter::Era, lake::Lake, table::TableName};
+use tailrace_core::{counter::Era, fault::Result, lake::Lake, table::TableName};
 use tokio::{sync::watch, time::sleep};
 
 use crate::{counters::Counters, state::State};
@@ -67,10 +67,7 @@ impl Tender {
     pub async fn finish(&self) {
         let round = self.round.borrow().clone();
         for (table, _) in round {
-            if let Err(fault) = self.lake.settle(&table).await {
-                self.counters.upkeep_failures.inc();
-                tracing::warn!("cannot compact {table}: {fault}");
-            }
+            count_compaction(&self.counters, &table, self.lake.settle(&table).await);
         }
         self.go_round().await;
     }
@@ -82,6 +79,17 @@ impl Tender {
                 self.counters.upkeep_failures.inc();
                 tracing::warn!("cannot remove the old snapshots and files of {table}: {fault}");
             }
+        }
+    }
+}
+
+/// The table is right without it, so a failure holds nothing up.
+pub fn count_compaction(counters: &Counters, table: &TableName, replaced: Result<u64>) {
+    match replaced {
+        Ok(files) => drop(counters.compacted_files.inc_by(files)),
+        Err(fault) => {
+            counters.upkeep_failures.inc();
+            tracing::warn!("cannot compact {table}: {fault}");
         }
     }
 }

@@ -19,25 +19,36 @@ pub fn judge(table: &TableName, found: &Standing, label: &Label) -> Verdict {
         return Verdict::IsMade;
     }
     let defect = match (&label.previous, &found.mark) {
-        (Some(previous), _) => defect(table, found, previous),
+        (Some(previous), _) => defect(table, found, previous, label.allows_edits),
         // Whoever makes this commit has been replaced.
-        (None, Some(later)) if later.era > label.mark.era => defect(table, found, &label.mark),
+        (None, Some(later)) if later.era > label.mark.era => {
+            defect(table, found, &label.mark, label.allows_edits)
+        }
         (None, _) => None,
     };
     defect.map_or(Verdict::Make, Verdict::Refuse)
 }
 
 /// What is wrong with a table, unless it is as the expected commit left it.
-pub fn defect(table: &TableName, found: &Standing, expected: &Mark) -> Option<Defect> {
-    if let Drift::Changed(what) = &found.drift {
-        return Some(changed(table, what));
+pub fn defect(
+    table: &TableName,
+    found: &Standing,
+    expected: &Mark,
+    allows_edits: bool,
+) -> Option<Defect> {
+    match &found.drift {
+        Drift::Changed(what) => return Some(changed(table, what)),
+        Drift::Written(id) if !allows_edits => {
+            return Some(changed(table, &format!("written rows (snapshot {id})")));
+        }
+        _ => {}
     }
     match &found.mark {
         Some(mark) if mark.lineage != expected.lineage => Some(Defect::Unfaithful(format!(
             "someone else has written to the sink table {table}: another Tailrace job. Stop that \
              job, or route one of the two elsewhere"
         ))),
-        Some(mark) if mark == expected && found.drift == Drift::None => None,
+        Some(mark) if mark == expected && found.drift != Drift::Unknown => None,
         _ => Some(Defect::Displaced),
     }
 }
@@ -64,6 +75,7 @@ mod tests {
         let label = Label {
             mark: mark("ours", 5).unwrap(),
             previous,
+            allows_edits: false,
             needs_empty_table: false,
             position: String::new(),
             behind: Vec::new(),
@@ -85,6 +97,7 @@ mod tests {
         for verdict in [
             after(mark("theirs", 3), Drift::None),
             after(mark("ours", 3), Drift::Changed("written rows".into())),
+            after(mark("ours", 3), Drift::Written(1)),
         ] {
             assert!(matches!(verdict, Verdict::Refuse(Defect::Unfaithful(_))));
         }

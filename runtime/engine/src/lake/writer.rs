@@ -19,7 +19,6 @@ use tailrace_core::{
     table::TableName,
     target::Target,
 };
-
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::{
@@ -210,7 +209,8 @@ impl Stager {
         static PROCESS: LazyLock<u64> = LazyLock::new(rand::random);
         static COUNT: AtomicU64 = AtomicU64::new(0);
         let number = COUNT.fetch_add(1, Ordering::Relaxed);
-        let name = format!("{}-staged-{:016x}-{number:012}", self.epoch, *PROCESS);
+        let prefix = staged::prefix(self.epoch);
+        let name = format!("{prefix}{:016x}-{number:012}", *PROCESS);
         self.store.put_blob(Kind::Rows, &name, blob).await?;
         self.staged.push(Staged {
             source: target.source.clone(),
@@ -231,7 +231,8 @@ fn essence(target: &Target, mut change: Change) -> Option<Change> {
         if change.partial {
             *after = after.over(before);
         }
-        if after == before {
+        // One that may have come to pass a filter is still to be written.
+        if after == before && !change.may_exist {
             return None;
         }
     }

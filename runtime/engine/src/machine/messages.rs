@@ -59,7 +59,6 @@ pub enum Event {
         step: StepId,
         result: Result<Vec<Option<Row>>>,
     },
-
     Retried {
         step: StepId,
         result: Result<RetriedBatch>,

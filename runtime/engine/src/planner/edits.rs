@@ -83,6 +83,18 @@ impl Planner {
             .collect()
     }
 
+    /// The sink's tables that no table goes to after the edit.
+    pub fn targets_left_by(&self, edit: &Edit) -> BTreeSet<TableName> {
+        let (mut left, mut kept) = (BTreeSet::new(), BTreeSet::new());
+        for (name, table) in self.state.tables.all() {
+            left.insert(table.target.clone());
+            if edit.scope.captures(name) {
+                kept.insert(edit.scope.target_name(name));
+            }
+        }
+        &left - &kept
+    }
+
     /// Returns whether there were any.
     fn discard_leaving(&mut self, next: &Scope) -> bool {
         let changed = self.changed_by(next);

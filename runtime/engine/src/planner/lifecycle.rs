@@ -100,7 +100,7 @@ impl Planner {
 
     fn stop_alone(&mut self, name: &TableName, why: String) {
         tracing::error!("stopped {name}: {why}");
-        self.note_stop(name);
+        self.note_halt(name);
         self.keep_watching(name);
         self.agenda.doubted.remove(name);
         self.state.tables.update(name, |table| table.stop(why));

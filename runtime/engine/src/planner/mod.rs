@@ -61,7 +61,6 @@ use tailrace_crds::{
 };
 
 use self::links::Cascades;
-
 use crate::{
     scope::{Destination, Scope},
     state::{

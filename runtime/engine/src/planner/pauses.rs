@@ -31,6 +31,12 @@ impl Planner {
     }
 
     pub(super) fn push_pending_ddl(&mut self, tables: BTreeSet<TableName>, pending: PendingDdl) {
+        for name in &tables {
+            // A key that has left this shard may be in another by now, which would commit first.
+            if self.scope.sink.is_staged && self.scope.is_shared(name) {
+                self.note_halt(name);
+            }
+        }
         self.push_step(tables.clone(), Work::Ddl(pending));
         for name in &tables {
             if self.state.tables.def(name).is_some() {

@@ -192,6 +192,7 @@ impl Planner {
             }
             if self.lookup(name).is_some() {
                 self.state.tables.remove(name);
+                self.drop_staged_of(name);
             }
         }
     }

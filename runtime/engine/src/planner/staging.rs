@@ -2,8 +2,8 @@
 //!
 //! A table that streams at a checkpoint stands at its position. One that does not may be within a
 //! transaction, or hold chunks of different ages, so its entries wait. It has two other moments at
-//! which it is whole: when a consistent snapshot or repair completes, and when it is stopped between
-//! two of its transactions.
+//! which it is whole: when a consistent snapshot or repair completes, and when it is stopped or
+//! paused between two of its transactions.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -65,7 +65,7 @@ impl Planner {
         let unsettled = &entries[whole_prefix(entries).len()..];
         let ends_whole = |aside: &Aside| {
             let last = waiting.get(&aside.name).and_then(|entries| entries.last());
-            last.is_some_and(|entry| matches!(entry.piece, Piece::Whole(_)))
+            last.is_some_and(Entry::is_marker)
         };
         let mut steps = self.queue().of_table(name);
         !unsettled
@@ -130,12 +130,12 @@ impl Planner {
         }
     }
 
-    /// Call before the table is stopped.
-    pub(super) fn note_stop(&mut self, name: &TableName) {
+    /// Call before the table is stopped or paused, to have the next checkpoint commit what it has.
+    pub(super) fn note_halt(&mut self, name: &TableName) {
         let state = self.state.tables.get(name).map(Table::state);
         if matches!(state, Some(TableState::Streaming(_))) && !self.streamed.contains(name) {
             let position = self.state.position.clone();
-            self.interim.stopped_at.insert(name.clone(), position);
+            self.interim.halted_at.insert(name.clone(), position);
         }
     }
 
@@ -174,13 +174,18 @@ impl Planner {
     /// For a table that a person has asked to have snapshotted again. If it was stopped, they may have
     /// been told to change its target.
     pub(super) fn accept_changes_by_hand(&mut self, name: &TableName) {
-        if let Some(table) = self
-            .state
-            .tables
-            .get(name)
-            .filter(|table| table.is_stopped())
+        let tables = &self.state.tables;
+        let Some(Table { target, .. }) = tables.get(name).filter(|table| table.is_stopped()) else {
+            return;
+        };
+        let staging = &mut self.state.sink.staging;
+        if tables
+            .sources_of(target)
+            .any(|other| tables.def(other).is_some())
         {
-            self.state.sink.staging.marks.remove(&table.target);
+            staging.mended.insert(target.clone());
+        } else {
+            staging.marks.remove(target);
         }
     }
 
@@ -230,12 +235,13 @@ impl Planner {
             for staging in [&mut taken.sink.staging, &mut self.state.sink.staging] {
                 staging.remove(&table, &cut.committed);
             }
-            let is_marker = |entry: &Entry| matches!(entry.piece, Piece::Whole(_));
-            if !cut.committed.iter().all(is_marker) {
+
+            if !cut.committed.iter().all(Entry::is_marker) {
                 self.state.sink.staging.vacant.remove(&table);
                 let label = Label {
                     mark: mark.clone(),
-                    previous: taken.expected_mark(&table, &mendable),
+                    previous: taken.sink.staging.marks.get(&table).cloned(),
+                    allows_edits: mendable.contains(&table),
                     needs_empty_table: taken.sink.staging.vacant.remove(&table),
                     position: show(cut.position.as_ref().unwrap_or(&taken.position)),
                     behind: cut.behind,
@@ -273,20 +279,16 @@ impl Planner {
 
 /// The entries up to the last that leaves the table whole.
 fn whole_prefix(entries: &[Entry]) -> &[Entry] {
-    let is_marker = |entry: &Entry| matches!(entry.piece, Piece::Whole(_));
-    let last = entries.iter().rposition(is_marker);
+    let last = entries.iter().rposition(Entry::is_marker);
     &entries[..last.map_or(0, |at| at + 1)]
 }
 
 /// For a target of one table. `late` are its sources, past or present, that do not stream.
 fn cut_alone(entries: &[Entry], late: &BTreeSet<TableName>, interim: &Interim) -> Cut {
-    if late
-        .iter()
-        .all(|name| interim.stopped_at.contains_key(name))
-    {
+    if late.iter().all(|name| interim.halted_at.contains_key(name)) {
         return Cut {
             committed: entries.to_vec(),
-            position: late.first().map(|name| interim.stopped_at[name].clone()),
+            position: late.first().map(|name| interim.halted_at[name].clone()),
             behind: Vec::new(),
         };
     }
@@ -304,7 +306,7 @@ fn cut_alone(entries: &[Entry], late: &BTreeSet<TableName>, interim: &Interim) -
 /// Shards have no row in common, so one that is late holds up no other.
 fn cut_shared(entries: &[Entry], late: BTreeSet<TableName>, interim: &Interim) -> Cut {
     let is_whole = |entry: &&Entry| {
-        !late.contains(&entry.source) || interim.stopped_at.contains_key(&entry.source)
+        !late.contains(&entry.source) || interim.halted_at.contains_key(&entry.source)
     };
     Cut {
         committed: entries.iter().filter(is_whole).cloned().collect(),

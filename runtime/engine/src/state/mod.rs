@@ -19,7 +19,6 @@ use std::{
 };
 
 use tailrace_core::{
-    lake::Mark,
     position::Position,
     table::{ForeignKey, TableDef, TableName},
 };
@@ -93,7 +92,7 @@ impl State {
     /// The lake's tables that a stopped table shares with others. People are told to delete its rows
     /// there, which must not stop the others.
     pub fn mendable_targets(&self) -> BTreeSet<TableName> {
-        let mut targets = BTreeSet::new();
+        let mut targets = self.sink.staging.mended.clone();
         for (name, _) in self.tables.stopped() {
             let Some(target) = self.tables.get(name).map(|table| &table.target) else {
                 continue;
@@ -103,12 +102,6 @@ impl State {
             }
         }
         targets
-    }
-
-    /// The commit that a lake's table must have as its last change, if any.
-    pub fn expected_mark(&self, table: &TableName, mendable: &BTreeSet<TableName>) -> Option<Mark> {
-        let mark = self.sink.staging.marks.get(table);
-        mark.filter(|_| !mendable.contains(table)).cloned()
     }
 
     /// Whether it has all that these ledger entries speak of.

@@ -28,6 +28,8 @@ pub struct Staging {
     pub vacant: BTreeSet<TableName>,
     /// The tables that were emptied because the source dropped them, and that are still the job's.
     pub dropped: BTreeSet<TableName>,
+    /// The tables where a person may have deleted a stopped shard's rows, and that have had no commit since.
+    pub mended: BTreeSet<TableName>,
 }
 
 /// One thing that a table of the source has staged.
@@ -66,12 +68,26 @@ pub enum Outcome {
 /// What has happened since the last checkpoint was taken that its state does not show.
 #[derive(Clone, Default)]
 pub struct Interim {
-    /// The source's tables that were stopped while they stood at these positions.
-    pub stopped_at: BTreeMap<TableName, Position>,
+    /// The source's tables that ceased to stream while they stood at these positions.
+    pub halted_at: BTreeMap<TableName, Position>,
     /// The sink's tables whose rows in the lanes are of no more use.
     pub voided: BTreeSet<TableName>,
     /// The source's tables of which the same holds.
     pub left: BTreeSet<TableName>,
+}
+
+impl Entry {
+    pub fn is_marker(&self) -> bool {
+        matches!(self.piece, Piece::Whole(_))
+    }
+
+    /// Whether one is a copy of the other. Two truncations are equal, and yet not the same.
+    fn is(&self, other: &Self) -> bool {
+        match (&self.piece, &other.piece) {
+            (Piece::Ddl(own), Piece::Ddl(theirs)) => Arc::ptr_eq(own, theirs),
+            _ => self == other,
+        }
+    }
 }
 
 impl Outcome {
@@ -93,13 +109,19 @@ impl Staging {
         }
     }
 
-    /// Removes those of the table's entries that are listed, in their order.
+    /// Removes those of the table's entries that are listed. Some of the list may have gone already.
     pub fn remove(&mut self, table: &TableName, listed: &[Entry]) {
         let Some(entries) = self.waiting.get_mut(table) else {
             return;
         };
-        let mut listed = listed.iter().peekable();
-        entries.retain(|entry| listed.next_if(|next| *next == entry).is_none());
+        let mut rest = listed;
+        entries.retain(|entry| match rest.iter().position(|one| one.is(entry)) {
+            Some(at) => {
+                rest = &rest[at + 1..];
+                false
+            }
+            None => true,
+        });
         if entries.is_empty() {
             self.waiting.remove(table);
         }
@@ -112,7 +134,7 @@ impl Staging {
         for (commit, outcome) in std::mem::take(&mut self.due).into_iter().zip(outcomes) {
             match outcome {
                 Outcome::Needless => continue,
-                Outcome::Made => {}
+                Outcome::Made => drop(self.mended.remove(&commit.table)),
                 Outcome::Refused(defect) => defects.push((commit.table.clone(), defect)),
             }
             self.marks.insert(commit.table, commit.label.mark);
@@ -126,6 +148,7 @@ impl Staging {
         self.marks.remove(table);
         self.vacant.remove(table);
         self.dropped.remove(table);
+        self.mended.remove(table);
     }
 
     /// The same for every table.
@@ -134,6 +157,7 @@ impl Staging {
         self.vacant.clear();
         self.due.clear();
         self.marks.clear();
+        self.mended.clear();
     }
 
     pub fn blobs(&self) -> impl Iterator<Item = &String> {
@@ -143,5 +167,29 @@ impl Staging {
             Piece::Blob(name) => Some(name),
             Piece::Ddl(_) | Piece::Whole(_) => None,
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn committed_entries_go_though_an_earlier_one_has_gone_and_an_equal_one_stays() {
+        let [table, a, b] = ["t", "a", "b"].map(|name| TableName::new("s", name));
+        let emptying = || Piece::Ddl(Arc::new(DdlAction::Drop(table.clone())));
+        let mut staging = Staging::default();
+        staging.push(&table, &a, Piece::Blob("1".into()));
+        staging.push(&table, &a, emptying());
+        staging.push(&table, &b, Piece::Blob("2".into()));
+        let committed = staging.waiting[&table].clone();
+
+        staging
+            .waiting
+            .insert(table.clone(), committed[2..].to_vec());
+        staging.push(&table, &a, emptying());
+        let later = staging.waiting[&table][1..].to_vec();
+        staging.remove(&table, &committed);
+        assert_eq!(staging.waiting[&table], later);
     }
 }

@@ -20,6 +20,7 @@ use crate::{
     stored::{
         checkpoint::{self, Manifest},
         object::Kind,
+        staged,
     },
 };
 
@@ -32,6 +33,8 @@ pub struct Series {
     owned: Pages<OwnedTable, checkpoint::OwnedTable>,
     /// The manifests still stored, oldest first, each with its blobs.
     kept: VecDeque<(Sequence, BTreeSet<String>)>,
+    /// This epoch's staged blobs that no manifest listed at the last sweep.
+    unlisted: Vec<String>,
     /// Goes into the next manifest.
     pub report: JobReport,
     /// Likewise.
@@ -51,6 +54,7 @@ impl Series {
             tables: Pages::default(),
             owned: Pages::default(),
             kept: VecDeque::new(),
+            unlisted: Vec::new(),
             report: JobReport::default(),
             lane_entries: BTreeSet::new(),
         }
@@ -75,6 +79,7 @@ impl Series {
                 tables,
                 owned,
                 kept,
+                unlisted: Vec::new(),
                 report: manifest.report,
                 lane_entries: manifest.lane_entries,
             },
@@ -138,6 +143,27 @@ impl Series {
         store.publish(&manifest).await
     }
 
+    fn lists(&self, blob: &str) -> bool {
+        self.kept.iter().any(|(_, used)| used.contains(blob))
+    }
+
+    /// Deletes what was staged in vain, as by a chunk that failed. Call it once a checkpoint is stored
+    /// that was taken with no step running: whatever was staged before the last call has by then been
+    /// listed, or never will be.
+    pub async fn sweep_staged(&mut self, epoch: Epoch) -> Result<()> {
+        let mut litter = std::mem::take(&mut self.unlisted);
+        litter.retain(|name| !self.lists(name));
+        let paths = litter.iter().map(|name| blob_path(name));
+        self.store.delete(paths.collect()).await?;
+        let prefix = staged::prefix(epoch);
+        for name in self.store.list("blobs").await? {
+            if name.starts_with(&prefix) && !self.lists(&name) {
+                self.unlisted.push(name);
+            }
+        }
+        Ok(())
+    }
+
     /// Deletes all but the latest manifests, with the blobs that only they use.
     pub async fn retire(&mut self) -> Result<()> {
         while self.kept.len() > KEPT_MANIFESTS
@@ -145,7 +171,7 @@ impl Series {
         {
             let mut paths = vec![manifest_path(sequence)];
             for name in &blobs {
-                if !self.kept.iter().any(|(_, used)| used.contains(name)) {
+                if !self.lists(name) {
                     paths.push(blob_path(name));
                 }
             }

@@ -9,6 +9,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use tailrace_core::{
     change::Change,
+    counter::Epoch,
     fault::{Fault, Result},
     lake,
     row::Row,
@@ -31,6 +32,7 @@ stored_struct!(Staging for model::Staging {
     marks: Vec<(TableName, Mark)>,
     vacant: Vec<TableName>,
     dropped: Vec<TableName>,
+    mended: Vec<TableName>,
 });
 
 stored_struct!(Entry for model::Entry {
@@ -53,6 +55,7 @@ stored_struct!(Commit for model::Commit {
 stored_struct!(Label for lake::Label {
     mark: Mark,
     previous: Option<Mark>,
+    allows_edits: bool,
     needs_empty_table: bool,
     position: String,
     behind: Vec<TableName>,
@@ -84,6 +87,11 @@ type BorrowedChange<'a> = (Option<&'a [u8]>, Option<&'a [u8]>, bool, bool);
 pub enum Content {
     Files(Bytes),
     Changes(Vec<Change>),
+}
+
+/// How the names of an epoch's blobs begin.
+pub fn prefix(epoch: Epoch) -> String {
+    format!("{epoch}-staged-")
 }
 
 fn pack_head(target: &target::Target, files: Option<&[u8]>) -> Result<Vec<u8>> {

@@ -465,6 +465,7 @@ fn staging(position: &Position) -> Staging {
     let commit = Commit {
         table: target.name.clone(),
         label: Label {
+            allows_edits: true,
             needs_empty_table: false,
             mark: mark(5),
             previous: Some(mark(4)),
@@ -482,7 +483,8 @@ fn staging(position: &Position) -> Staging {
     ];
     Staging {
         is_used: true,
-        vacant: Default::default(),
+        vacant: [TableName::new("lake", "new")].into(),
+        mended: [target.name.clone()].into(),
         waiting: [(aside, loaded)].into(),
         due: vec![commit],
         marks: [(target.name.clone(), mark(4)), (gone.clone(), mark(2))].into(),
@@ -491,7 +493,7 @@ fn staging(position: &Position) -> Staging {
 }
 
 /// Stores a checkpoint with that staging, its blobs and a receipt.
-async fn stage_in(store: &Store) {
+async fn stage_in(store: &Store) -> Series {
     let target = staged_target();
     let mut changes = staged::begin_changes(&target).unwrap();
     for change in &staged_changes() {
@@ -507,6 +509,7 @@ async fn stage_in(store: &Store) {
     let mut series = Series::new(store.clone());
     let is_stored = series.append(manifest.header, state, Vec::new()).await;
     assert!(is_stored.unwrap());
+    series
 }
 
 async fn assert_has_all_staged(store: &Store) {
@@ -540,4 +543,19 @@ async fn what_is_staged_for_a_lake_is_read_back_whole() {
 #[tokio::test]
 async fn what_version_3_staged_for_a_lake_opens_whole() {
     assert_has_all_staged(&open("v3/staged").await.0).await;
+}
+
+#[tokio::test]
+async fn a_staged_blob_goes_once_two_sweeps_have_found_it_unlisted() {
+    let store = Store::new(Arc::new(InMemory::new()), "memory", "job");
+    let mut series = stage_in(&store).await;
+    let mut wanted = store.list("blobs").await.unwrap();
+    for name in ["2-staged-stray", "3-staged-successors"] {
+        store.put_blob(Kind::Rows, name, b"").await.unwrap();
+    }
+    series.sweep_staged(Epoch(2)).await.unwrap();
+    assert_eq!(store.list("blobs").await.unwrap().len(), wanted.len() + 2);
+    series.sweep_staged(Epoch(2)).await.unwrap();
+    wanted.push("3-staged-successors".into());
+    assert_eq!(store.list("blobs").await.unwrap(), wanted);
 }

@@ -290,7 +290,8 @@ async fn await_commits(job: &Job, header: &Header, state: &State) -> Result<()> 
         let last = job.store.latest().await?.ok_or_else(|| job.never_ran())?;
         let is_at_work = job.is_running(&last.header) && Instant::now() < deadline;
         if last.header.sequence != header.sequence || !is_at_work {
-            let message = "the job has yet to make its last commits to the sink; run it first";
+            let message = "the job has yet to make its last commits to the sink; wait for it, or run it \
+                           if it has stopped";
             return Err(Fault::intervene(Reason::LockConflict, message));
         }
         sleep(Duration::from_millis(100)).await;

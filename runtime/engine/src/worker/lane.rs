@@ -120,7 +120,6 @@ impl Lane {
         }
         self.bytes += batch.bytes;
         self.commit_point = batch.commit_point;
-        // Only a store of keys heeds this.
         self.writer.enter(batch.era);
         Ok(())
     }

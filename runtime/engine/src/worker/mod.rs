@@ -2,7 +2,6 @@
 //! connections close and their transactions roll back.
 
 mod chunk;
-
 mod differences;
 mod feed;
 mod lane;

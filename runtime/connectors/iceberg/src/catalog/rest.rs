@@ -72,7 +72,16 @@ fn unreadable(name: &TableName) -> Fault {
 }
 
 fn read_table(name: &TableName, body: &[u8], storage: Storage) -> Result<Table> {
-    let version: Version = serde_json::from_slice(body).map_err(|_| unreadable(name))?;
+    let version: Version = serde_json::from_slice(body).map_err(|_| {
+        let answer: serde_json::Value = serde_json::from_slice(body).unwrap_or_default();
+        if answer.get("metadata-location").is_some() {
+            return Fault::misfit(
+                name,
+                "has metadata that this release cannot read; check its types",
+            );
+        }
+        unreadable(name)
+    })?;
     Ok(Table {
         name: name.clone(),
         metadata: Arc::new(version.metadata),

@@ -56,7 +56,6 @@ impl Fields {
 
     /// Drops and renames columns, each with its text column.
     pub fn mirror(&mut self, change: &Mirroring) {
-        let is_new = |name: &String| change.origin(name).is_none();
         let mut fields = Vec::new();
         for field in &self.list {
             let (name, suffix) = match field.name.strip_suffix(TEXT_SUFFIX) {
@@ -73,7 +72,7 @@ impl Fields {
                     name: format!("{new}{suffix}"),
                     ..NestedField::clone(field)
                 })),
-                None if change.before.find(name).is_some() && is_new(&name.to_owned()) => {}
+                None if change.before.find(name).is_some() && change.origin(name).is_none() => {}
                 None => fields.push(field.clone()),
             }
         }

@@ -82,20 +82,23 @@ impl Heritage {
             batches: Vec::new(),
         };
         for file in old.data.values_mut() {
-            let Some(scan) = heritage.search.open(io, file.file()).await? else {
+            // A new snapshot is the remedy for a table that has lost a file.
+            if !heritage.search.may_be_in(file.file())
+                || !io.exists(file.file().file_path()).await.map_err(fault)?
+            {
                 continue;
-            };
+            }
+            let scan = Scan::open(io, file.file()).await?;
             let deleted = file.deleted(io).await?;
             for group in scan.groups() {
-                let mut hits = heritage.search.in_group(&scan, group).await?;
-                hits.rows
-                    .retain(|(position, _)| !deleted.contains(*position));
-                if hits.rows.is_empty() {
+                let mut hits = heritage.search.in_group(&scan, &group).await?;
+                hits.retain(|(position, _)| !deleted.contains(*position));
+                if hits.is_empty() {
                     continue;
                 }
-                let (positions, places): (Vec<_>, Vec<_>) = hits.rows.into_iter().unzip();
+                let (positions, places): (Vec<_>, Vec<_>) = hits.into_iter().unzip();
                 let mut places = places.into_iter();
-                let mut batches = scan.read(&hits.group, fields, Some(&positions)).await?;
+                let mut batches = scan.read(&group, fields, Some(&positions)).await?;
                 while let Some(batch) = batches.try_next().await? {
                     for (row, place) in (0..batch.num_rows()).zip(&mut places) {
                         heritage.origins[place] = Some((heritage.batches.len(), row));

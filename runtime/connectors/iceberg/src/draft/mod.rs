@@ -32,7 +32,7 @@ use crate::{
     net::NetEffect,
     partitions,
     storage::fault,
-    version::{Purpose, Version, count_rows},
+    version::{Purpose, Version, count_rows, has_rows},
     warehouse::Warehouse,
 };
 
@@ -69,17 +69,12 @@ impl TableDraft {
     }
 
     async fn take_work(&mut self) -> Result<Work> {
-        if let Some(work) = self.work.take() {
-            return Ok(work);
+        match self.work.take() {
+            Some(work) => Ok(work),
+            None => Ok(Work::on(
+                Version::open(&self.warehouse, self.base.clone()).await?,
+            )),
         }
-        Ok(Work {
-            version: Version::open(&self.warehouse, self.base.clone()).await?,
-            gathered: None,
-            loaded: HashSet::new(),
-            last_layout: None,
-            was_emptied: false,
-            has_changed_rows: false,
-        })
     }
 
     async fn work(&mut self) -> Result<&mut Work> {
@@ -102,15 +97,16 @@ impl Draft for TableDraft {
     async fn standing(&mut self) -> Result<Standing> {
         let metadata = &self.base.metadata;
         let mark = ledger::mark(metadata);
-        let is_gone = |id: i32| metadata.current_schema().field_by_id(id).is_none();
+
         let drift = match ledger::descent(metadata) {
             _ if mark.is_none() => self.unless_rows_differ(Drift::Unknown).await?,
-            Descent::Written(id) => Drift::Changed(format!("written rows (snapshot {id})")),
+            _ if !ledger::has_own_fields(metadata) => {
+                Drift::Changed("dropped or renamed a column".into())
+            }
+            Descent::Written(id) => Drift::Written(id),
+            Descent::Overwritten(id) => Drift::Changed(format!("written rows (snapshot {id})")),
             Descent::Untraceable => self.unless_rows_differ(Drift::Unknown).await?,
             Descent::RolledBack => Drift::Unknown,
-            _ if ledger::own_fields(metadata).into_iter().any(is_gone) => {
-                Drift::Changed("dropped a column".into())
-            }
             Descent::Adjacent => self.unless_rows_differ(Drift::None).await?,
             Descent::Same | Descent::Compacted => Drift::None,
         };
@@ -118,10 +114,14 @@ impl Draft for TableDraft {
     }
 
     async fn has_rows(&mut self) -> Result<bool> {
-        Ok(count_rows(&self.warehouse, self.base.clone()).await? != Some(0))
+        has_rows(&self.warehouse, self.base.clone()).await
     }
 
     async fn alter(&mut self, action: &DdlAction) -> Result<()> {
+        if self.work.is_none() && alter::replaces_rows(action) {
+            let version = Version::open_to_replace(&self.warehouse, self.base.clone()).await?;
+            self.work = Some(Work::on(version));
+        }
         let work = self.work().await?;
         work.end_round().await?;
         work.loaded.clear();
@@ -159,6 +159,17 @@ impl Draft for TableDraft {
 }
 
 impl Work {
+    fn on(version: Version) -> Self {
+        Self {
+            version,
+            gathered: None,
+            loaded: HashSet::new(),
+            last_layout: None,
+            was_emptied: false,
+            has_changed_rows: false,
+        }
+    }
+
     async fn write(&mut self, target: &Arc<Target>, changes: Vec<Change>) -> Result<()> {
         if self
             .gathered
@@ -171,6 +182,7 @@ impl Work {
             if change.is_truncation() {
                 self.gathered = None;
                 self.version.files.clear();
+                self.loaded.clear();
                 self.was_emptied = true;
                 self.has_changed_rows = true;
                 continue;
@@ -259,14 +271,14 @@ impl Work {
             Vec::from_iter(fields.map(|field| (field.id, field.field_type.clone())))
         };
         let now = fields(&layout);
-        let columns = 0..planned.target.def.columns.len();
+        let mut columns = 0..planned.target.def.columns.len();
         let id = |layout: &Layout, column| layout.field(column).map(|field| field.id);
-        Ok(columns
-            .into_iter()
-            .all(|column| id(planned, column) == id(&layout, column))
-            && planned.defaults == layout.defaults
-            && fields(planned).iter().all(|field| now.contains(field))
-            && partitions::parts(&loaded.spec).eq(partitions::parts(shape.spec())))
+        Ok(
+            columns.all(|column| id(planned, column) == id(&layout, column))
+                && planned.defaults == layout.defaults
+                && fields(planned).iter().all(|field| now.contains(field))
+                && partitions::parts(&loaded.spec).eq(partitions::parts(shape.spec())),
+        )
     }
 
     async fn write_again(&mut self, layout: &Layout, files: &[DataFile]) -> Result<()> {

@@ -11,6 +11,7 @@ use tailrace_core::{
 use crate::{
     columns::layout::{Batched, Layout},
     files::{
+        BATCH_BYTES, BATCH_ROWS,
         scan::{Group, Scan},
         writer::DataWriter,
     },
@@ -18,9 +19,6 @@ use crate::{
     net::{Addition, Identity, NetEffect, Removal, clash},
     version::Version,
 };
-
-const BATCH_ROWS: usize = 8192;
-const BATCH_BYTES: usize = 2 << 20;
 
 /// The files that it writes join the version only once it has searched the others.
 pub struct Round<'a> {
@@ -153,17 +151,16 @@ impl<'a> Round<'a> {
             .keys()
             .filter(|url| !spared.contains(*url));
         for url in Vec::from_iter(urls.cloned()) {
-            let Some(scan) = search
-                .open(&io, self.version.files.data[&url].file())
-                .await?
-            else {
+            let file = self.version.files.data[&url].file();
+            if !search.may_be_in(file) {
                 continue;
-            };
+            }
+            let scan = Scan::open(&io, file).await?;
             for group in scan.groups() {
-                let hits = search.in_group(&scan, group).await?;
-                let heirs = self.remove(&url, &hits.rows, quarries).await?;
+                let hits = search.in_group(&scan, &group).await?;
+                let heirs = self.remove(&url, &hits, quarries).await?;
                 if !heirs.is_empty() {
-                    self.bequeath(&scan, &hits.group, heirs).await?;
+                    self.bequeath(&scan, &group, heirs).await?;
                 }
             }
         }

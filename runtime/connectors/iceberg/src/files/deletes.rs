@@ -15,19 +15,24 @@ use iceberg::{
         delete_file_pos_field,
     },
     puffin::{Blob, DELETION_VECTOR_V1, PuffinWriter},
-    spec::{DataContentType, DataFile, DataFileBuilder, DataFileFormat, PrimitiveLiteral, Schema},
+    spec::{
+        DataContentType, DataFile, DataFileBuilder, DataFileFormat, NestedFieldRef,
+        PrimitiveLiteral, Schema,
+    },
     writer::file_writer::{FileWriter, FileWriterBuilder, ParquetWriterBuilder},
 };
 use parquet::{basic::Compression, file::properties::WriterProperties, schema::types::ColumnPath};
 use roaring::RoaringTreemap;
 use tailrace_core::fault::{Fault, Result};
 
-use super::scan::{Scan, unreadable};
+use super::{
+    BATCH_ROWS,
+    scan::{Scan, unreadable},
+};
 use crate::storage::fault;
 
 const VECTOR_MAGIC: [u8; 4] = [0xd1, 0xd3, 0x39, 0x64];
 const PUFFIN_HEADER_BYTES: i64 = 4;
-const BATCH_ROWS: usize = 8192;
 
 /// A data file with all of its deleted rows.
 pub struct Deletion<'a> {
@@ -50,6 +55,10 @@ pub fn subject(deletes: &DataFile) -> Option<String> {
         .or(lower.filter(|url| Some(url) == upper.as_ref()))
 }
 
+fn position_fields() -> [NestedFieldRef; 2] {
+    [delete_file_path_field(), delete_file_pos_field()].map(Arc::clone)
+}
+
 /// By the URL of each data file.
 pub async fn read(io: &FileIO, deletes: &DataFile) -> Result<HashMap<String, RoaringTreemap>> {
     if deletes.content_type() == DataContentType::EqualityDeletes {
@@ -68,10 +77,7 @@ pub async fn read(io: &FileIO, deletes: &DataFile) -> Result<HashMap<String, Roa
         let positions = unpack_vector(&blob.map_err(fault)?).ok_or_else(damaged)?;
         return Ok(HashMap::from([(url, positions)]));
     }
-    let fields = [
-        delete_file_path_field().clone(),
-        delete_file_pos_field().clone(),
-    ];
+    let fields = position_fields();
     let scan = Scan::open(io, deletes).await?;
     let mut all: HashMap<String, RoaringTreemap> = HashMap::new();
     for group in scan.groups() {
@@ -100,10 +106,7 @@ pub async fn write_positions(
     compression: Compression,
     deletion: Deletion<'_>,
 ) -> Result<DataFile> {
-    let fields = [
-        delete_file_path_field().clone(),
-        delete_file_pos_field().clone(),
-    ];
+    let fields = position_fields();
     let schema = Schema::builder()
         .with_fields(fields)
         .build()

@@ -20,7 +20,11 @@ use iceberg::{
 use tailrace_core::fault::{Fault, Result};
 
 use super::names::Namer;
-use crate::{catalog::Table, partitions, storage::fault};
+use crate::{
+    catalog::Table,
+    partitions,
+    storage::{damage, fault},
+};
 
 pub const REQUESTS_AT_ONCE: usize = 8;
 const ENTRIES_PER_MANIFEST: usize = 256;
@@ -76,11 +80,11 @@ impl Reader {
 
     pub async fn list(&self, snapshot: &SnapshotRef) -> Result<Vec<ManifestFile>> {
         let list = self.0.manifest_list_reader(snapshot).load().await;
-        Ok(Vec::from_iter(list.map_err(fault)?.consume_entries()))
+        Ok(Vec::from_iter(list.map_err(damage)?.consume_entries()))
     }
 
     pub async fn manifest(&self, file: &ManifestFile) -> Result<Manifest> {
-        self.0.manifest_reader().read(file).await.map_err(fault)
+        self.0.manifest_reader().read(file).await.map_err(damage)
     }
 
     /// Those of the current snapshot.
@@ -161,11 +165,8 @@ impl Writer<'_> {
         let (losing, whole): (Vec<_>, Vec<_>) =
             old.iter().partition(|listed| alive(listed).any(is_removed));
         let mut kept = Vec::new();
-        for (listed, is_whole) in losing
-            .into_iter()
-            .map(|own| (own, false))
-            .chain(whole.into_iter().map(|own| (own, true)))
-        {
+        for listed in losing.into_iter().chain(whole) {
+            let is_whole = !alive(listed).any(is_removed);
             let (kind, schema) = self.kind_of(listed);
             let count = alive(listed).count();
             let is_folded = count < ENTRIES_PER_MANIFEST / 2 && groups.contains_key(&kind);
@@ -237,11 +238,11 @@ impl Writer<'_> {
     }
 
     fn add(&self, writer: &mut ManifestWriter, entry: &Entry) -> iceberg::Result<()> {
-        let (Entry::Kept(old) | Entry::Removed(old)) = entry else {
-            let Entry::Added(file) = entry else {
-                return Ok(());
-            };
-            return writer.add_file((**file).clone(), self.metadata.next_sequence_number());
+        let old = match entry {
+            Entry::Added(file) => {
+                return writer.add_file((**file).clone(), self.metadata.next_sequence_number());
+            }
+            Entry::Kept(old) | Entry::Removed(old) => old,
         };
         let file = old.data_file().clone();
         let sequence = old.sequence_number().unwrap_or_default();

@@ -7,3 +7,7 @@ pub mod manifests;
 pub mod names;
 pub mod scan;
 pub mod writer;
+
+/// The most that a batch holds.
+pub const BATCH_ROWS: usize = 8192;
+pub const BATCH_BYTES: usize = 2 << 20;

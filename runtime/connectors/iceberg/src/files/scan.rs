@@ -19,14 +19,11 @@ use parquet::arrow::{
 use roaring::RoaringTreemap;
 use tailrace_core::fault::{Fault, Reason, Result};
 
-use super::{conform::Conformer, names::file_name};
+use super::{BATCH_BYTES, BATCH_ROWS, conform::Conformer, names::file_name};
 use crate::{
     columns::{arrays::Cells, cell::Cell},
-    storage::fault,
+    storage::{damage, fault},
 };
-
-const BATCH_ROWS: usize = 8192;
-const BATCH_BYTES: usize = 2 << 20;
 
 /// A file whose footer has been read.
 pub struct Scan {
@@ -74,7 +71,7 @@ impl Scan {
         let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
         let mut reader = reader(&input, size).await?;
         let footer = ArrowReaderMetadata::load_async(&mut reader, options).await;
-        let footer = footer.map_err(fault)?;
+        let footer = footer.map_err(damage)?;
         let mut ids = Vec::new();
         for column in footer.parquet_schema().root_schema().get_fields() {
             if !column.get_basic_info().has_id() {
@@ -147,7 +144,7 @@ impl Scan {
                 builder.with_row_selection(RowSelection::from_consecutive_ranges(ranges, count));
         }
         let conformer = Conformer::new(fields)?;
-        let batches = builder.build().map_err(fault)?.map_err(fault);
+        let batches = builder.build().map_err(damage)?.map_err(damage);
         Ok(batches.map(move |batch| conformer.conform(&batch?)).boxed())
     }
 

@@ -3,6 +3,7 @@
 use std::{error::Error, io, iter::successors};
 
 use arrow_schema::ArrowError;
+use iceberg::ErrorKind;
 use parquet::errors::ParquetError;
 use tailrace_core::{
     fault::{Fault, Reason, ServerText},
@@ -54,7 +55,36 @@ pub fn fault(error: impl Error + 'static) -> Fault {
     }
     let why = line(&words.join(": "), MOST_CAUSE_BYTES);
     let message = format!("cannot read or write an Iceberg table: {why}");
-    Fault::retry(Reason::SinkError, message).with_server_text(ServerText::new(&error.to_string()))
+    let is_unsupported = |cause: &Cause<'_>| {
+        let kind = cause
+            .downcast_ref::<iceberg::Error>()
+            .map(iceberg::Error::kind);
+        kind == Some(ErrorKind::FeatureUnsupported)
+    };
+    let fault = if causes.iter().any(is_unsupported) {
+        Fault::intervene(Reason::TargetMisfit, message)
+    } else {
+        Fault::retry(Reason::SinkError, message)
+    };
+    fault.with_server_text(ServerText::new(&error.to_string()))
+}
+
+/// The same in reading a file. Unless the store has failed, another try would do no better.
+pub fn damage(error: impl Error + 'static) -> Fault {
+    if let Some(fault) = carried(&causes(&error)) {
+        return fault;
+    }
+    let message = format!("{}; find what damaged its file", fault(error).message);
+    Fault::intervene(Reason::TargetMisfit, message)
+}
+
+/// For a file that the table's metadata names, and that is not there.
+pub fn lost(url: &str) -> Fault {
+    let message = format!(
+        "the table's file {} is gone; find what removed it",
+        shown(url)
+    );
+    Fault::intervene(Reason::TargetMisfit, message)
 }
 
 /// What a library says itself, less what may quote a row's value.
@@ -177,7 +207,7 @@ fn is_refusal(causes: &[Cause<'_>], cause: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use iceberg::ErrorKind;
+
     use tailrace_core::fault::Remedy;
 
     use super::*;

@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use iceberg::io::FileIO;
-use object_store::path::Path;
+use object_store::{ObjectMeta, path::Path};
 use tailrace_core::{
     fault::{Fault, Reason, Result},
     secrets::Secrets,
@@ -20,7 +20,7 @@ use tailrace_crds::iceberg::IcebergSink;
 use uuid::Uuid;
 
 pub use self::{
-    failure::fault,
+    failure::{damage, fault},
     place::Place,
     vended::{Properties, Vended, Vendor},
 };
@@ -74,19 +74,25 @@ impl Storage {
         self.stores.object(url)
     }
 
-    /// The files at any depth. Each URL begins with `folder_url`.
-    pub async fn list(&self, folder_url: &str) -> Result<Vec<Listed>> {
+    /// Those of the files at any depth that are wanted. Each URL begins with `folder_url`.
+    pub async fn list(
+        &self,
+        folder_url: &str,
+        is_wanted: impl Fn(&Listed) -> bool,
+    ) -> Result<Vec<Listed>> {
         let folder = self.object(folder_url)?;
         let prefix = folder.path.to_string();
         let mut listed = Vec::new();
-        for file in folder.descendants().await? {
-            if let Some(name) = file.location.to_string().strip_prefix(&prefix) {
-                listed.push(Listed {
+        let visit = |file: ObjectMeta| {
+            if let Some(name) = file.location.as_ref().strip_prefix(&prefix) {
+                let file = Listed {
                     url: within(folder_url, name.trim_start_matches('/')),
                     modified_ms: file.last_modified.timestamp_millis(),
-                });
+                };
+                listed.extend(Some(file).filter(&is_wanted));
             }
-        }
+        };
+        folder.visit_all(visit).await?;
         Ok(listed)
     }
 
@@ -115,9 +121,9 @@ impl Storage {
         let written = Bytes::from_static(b"tailrace");
         let object = self.object(&url)?;
         object.write(written.clone()).await?;
-        let read = object.read().await;
+        let read = object.read_if_present().await;
         self.delete(vec![url]).await?;
-        if read? != written {
+        if read? != Some(written) {
             let message = "the warehouse does not give back what is written to it; check \
                            spec.sink.iceberg.s3.endpoint";
             return Err(Fault::intervene(Reason::SinkUnsupported, message));
@@ -148,14 +154,14 @@ mod tests {
             assert!(std::fs::read(folder.path().join("a b%20é/data/file")).unwrap() == bytes);
             let reader = output.to_input_file().reader().await.unwrap();
             assert_eq!(reader.read(3..7).await.unwrap(), bytes.slice(3..7));
-            let listed = storage.list(&format!("{root}/")).await.unwrap();
+            let listed = storage.list(&format!("{root}/"), |_| true).await.unwrap();
             assert_eq!(listed.len(), 1);
             assert_eq!(listed[0].url, url);
             storage
                 .delete(vec![format!("{root}/absent"), url])
                 .await
                 .unwrap();
-            assert!(storage.list(&root).await.unwrap().is_empty());
+            assert!(storage.list(&root, |_| true).await.unwrap().is_empty());
         }
     }
 }

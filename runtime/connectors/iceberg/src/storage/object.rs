@@ -8,7 +8,7 @@ use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, path::Path}
 use tailrace_core::{fault::Result, objects::twice};
 use tokio::time::timeout;
 
-use super::failure::{Access, classify, is_missing};
+use super::failure::{Access, classify, is_missing, lost};
 
 /// S3's client gives up sooner on each request. This also bounds a folder whose mount hangs.
 const ANSWER_WITHIN: Duration = Duration::from_secs(300);
@@ -45,7 +45,7 @@ impl Object {
     }
 
     pub async fn read(&self) -> Result<Bytes> {
-        self.ask(self.fetch()).await
+        self.read_if_present().await?.ok_or_else(|| lost(&self.url))
     }
 
     pub async fn read_if_present(&self) -> Result<Option<Bytes>> {
@@ -56,7 +56,8 @@ impl Object {
         if range.is_empty() {
             return Ok(Bytes::new());
         }
-        self.ask(self.store.get_range(&self.path, range)).await
+        let get = async { if_present(self.store.get_range(&self.path, range).await) };
+        self.ask(get).await?.ok_or_else(|| lost(&self.url))
     }
 
     pub async fn size(&self) -> Result<u64> {
@@ -93,14 +94,13 @@ impl Object {
         Ok(self.ask(listing).await?.objects)
     }
 
-    /// The files at any depth in this folder.
-    pub(super) async fn descendants(&self) -> Result<Vec<ObjectMeta>> {
+    /// Goes through the files at any depth in this folder.
+    pub(super) async fn visit_all(&self, mut visit: impl FnMut(ObjectMeta)) -> Result<()> {
         let mut listing = self.store.list(Some(&self.path));
-        let mut files = Vec::new();
         while let Some(file) = self.ask(listing.try_next()).await? {
-            files.push(file);
+            visit(file);
         }
-        Ok(files)
+        Ok(())
     }
 
     /// Deletes these files of its store, if they are there.

@@ -88,8 +88,8 @@ fn expired(metadata: &TableMetadata, kept: &HashSet<i64>, cutoff_ms: i64) -> Vec
     // One that is in no log and has no child was staged for someone to publish, and stays.
     let mut replaced_ms: HashMap<i64, i64> = HashMap::new();
     for snapshot in metadata.snapshots() {
-        let has_parent = snapshot.parent_snapshot_id();
-        replaced_ms.extend(has_parent.map(|parent| (parent, snapshot.timestamp_ms())));
+        let parent = snapshot.parent_snapshot_id();
+        replaced_ms.extend(parent.map(|parent| (parent, snapshot.timestamp_ms())));
     }
     for pair in metadata.history().windows(2) {
         replaced_ms.insert(pair[0].snapshot_id, pair[1].timestamp_ms);

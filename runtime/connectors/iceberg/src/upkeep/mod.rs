@@ -28,6 +28,8 @@ const LONGEST_BETWEEN_SWEEPS: Duration = Duration::from_secs(6 * 3600);
 /// A table with no commit for so long, and for two intervals, is compacted beside the checkpoints.
 const IDLE_AFTER: Duration = Duration::from_secs(60);
 
+/// Each metadata file lists every snapshot, and a reader needs one only while it opens the table.
+const OLD_VERSIONS_STAY_MS: i64 = 10 * 60_000;
 /// For so long, an epoch may be catching up.
 const EARLY_FOR: Duration = Duration::from_secs(60);
 
@@ -84,7 +86,11 @@ impl Upkeep {
         let retention = self.warehouse.retention;
         let cutoff_ms =
             now_ms().saturating_sub(retention.as_millis().try_into().unwrap_or(i64::MAX));
-        self.warehouse.catalog.tidy(&table, cutoff_ms).await?;
+        let versions_cutoff_ms = cutoff_ms.max(now_ms() - OLD_VERSIONS_STAY_MS);
+        self.warehouse
+            .catalog
+            .tidy(&table, versions_cutoff_ms)
+            .await?;
         match ledger::descent(&table.metadata) {
             Descent::Same => {}
             Descent::Compacted => return self.vouch(&table).await,
@@ -113,8 +119,8 @@ impl Upkeep {
             && now_ms() - snapshot.timestamp_ms() > idle_after.as_millis() as i64
             && idle_since.is_some()
         {
-            self.notes().entry(name.clone()).or_default().compact = Some(snapshot.snapshot_id());
             compaction::run(&self.warehouse, table, Scope::Idle).await?;
+            self.notes().entry(name.clone()).or_default().compact = Some(snapshot.snapshot_id());
         }
         Ok(())
     }

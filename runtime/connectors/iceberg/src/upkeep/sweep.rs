@@ -16,6 +16,7 @@ use crate::{
         manifests::{REQUESTS_AT_ONCE, Reader},
         names::{self, Occasion, file_name},
     },
+    storage::Listed,
     warehouse::Warehouse,
 };
 
@@ -31,17 +32,18 @@ impl Sweep {
         let sequence = metadata
             .current_snapshot()
             .map_or(0, |own| own.sequence_number());
+        let may_go = |file: &Listed| {
+            let is_finished = match names::occasion(metadata, &file.url) {
+                Some(Occasion::Commit(base)) => base < sequence,
+                Some(Occasion::Load(era)) => Some(era) < self.idle_since,
+                None => false,
+            };
+            is_finished && file.modified_ms < self.written_before_ms
+        };
         let mut needless = HashMap::new();
         for folder in names::folders(metadata) {
-            for file in earlier.storage.list(&folder).await? {
-                let is_finished = match names::occasion(metadata, &file.url) {
-                    Some(Occasion::Commit(base)) => base < sequence,
-                    Some(Occasion::Load(era)) => Some(era) < self.idle_since,
-                    None => false,
-                };
-                if is_finished && file.modified_ms < self.written_before_ms {
-                    needless.insert(file_name(&file.url).to_owned(), file.url);
-                }
+            for file in earlier.storage.list(&folder, may_go).await? {
+                needless.insert(file_name(&file.url).to_owned(), file.url);
             }
         }
         if needless.is_empty() {
