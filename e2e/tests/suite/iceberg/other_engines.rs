@@ -1,5 +1,7 @@
 //! Tables that another engine has compacted, expired or written rows to.
 
+use std::{fs, io};
+
 use anyhow::{Result, ensure};
 use serde_json::json;
 use tailrace_e2e::{
@@ -115,15 +117,21 @@ fn a_column_that_is_renamed_stops_its_table(job: &mut LakeJob<'_>) -> Result<()>
 fn a_lost_file_stops_its_table_alone(job: &mut LakeJob<'_>) -> Result<()> {
     let t = table(job, "t");
     begin(job, TABLES)?;
-    for (name, kind) in [("data", "data parquet"), ("manifest", "manifest")] {
+    let remove: fn(&str) -> io::Result<()> = |path| fs::remove_file(path);
+    let cut = |path: &str| fs::write(path, "PAR1");
+    for (name, kind, spoil) in [
+        ("lost", "data parquet", remove),
+        ("cut", "data parquet", cut),
+        ("manifest", "manifest", remove),
+    ] {
         job.terminate()?;
         let files = t.files(&t.last_snapshot()?)?;
         for file in files.iter().filter(|file| file.kind == kind) {
-            std::fs::remove_file(file.path.trim_start_matches("file://"))?;
+            spoil(file.path.trim_start_matches("file://"))?;
         }
         write(job, CHANGE)?;
         job.start()?;
-        until_stopped(job, "is gone; find what removed it")?;
+        until_stopped(job, "is gone or cut short")?;
         write(job, CHANGE)?;
         let wanted = job.source.contents(&job.schema)?["heap"].len();
         job.until("the other table", |job| {

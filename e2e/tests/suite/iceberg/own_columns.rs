@@ -3,18 +3,21 @@
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use tailrace_e2e::{
-    iceberg::{Reader, Storage::Catalog},
+    iceberg::{
+        Reader,
+        Storage::{Catalog, Folder},
+    },
     server::{self, Rows, cells},
 };
 
-use super::{LakeJob, MYSQL, POSTGRES, lake_test, table, write};
+use super::{LakeJob, MYSQL, POSTGRES, begin, lake_test, table, write};
 use crate::Suite;
 
 pub fn add(suite: &mut Suite) {
     lake_test!(suite, a_row_whose_key_stays_keeps_their_values,
         Sample: [(MYSQL, Catalog, 2)],
-        Full: [(POSTGRES, Catalog, 2)],
-    );
+        Full: [(POSTGRES, Catalog, 2)], );
+    lake_test!(suite, they_hold_up_no_odd_key_and_no_new_snapshot, Sample: [(POSTGRES, Folder, 2)]);
 }
 
 fn until_rows(job: &mut LakeJob<'_>, rows: &[Value]) -> Result<()> {
@@ -92,4 +95,33 @@ fn a_row_whose_key_stays_keeps_their_values(job: &mut LakeJob<'_>) -> Result<()>
         job,
         &[json!({"id": 1, "v": 10, "home": home, "marks": marks})],
     )
+}
+
+fn they_hold_up_no_odd_key_and_no_new_snapshot(job: &mut LakeJob<'_>) -> Result<()> {
+    let t = table(job, "t");
+    begin(
+        job,
+        "CREATE TABLE t (id DATE PRIMARY KEY); INSERT INTO t VALUES ('2026-01-31')",
+    )?;
+    job.terminate()?;
+    t.add_columns()?;
+    job.start()?;
+    write(job, "INSERT INTO t VALUES ('infinity')")?;
+    until_rows(
+        job,
+        &[json!({"id": "2026-01-31"}), json!({"id__text": "infinity"})],
+    )?;
+    write(job, "DELETE FROM t WHERE id = 'infinity'")?;
+    write(job, "ALTER TABLE t DROP id, ADD n SERIAL PRIMARY KEY")?;
+    write(job, "INSERT INTO t DEFAULT VALUES")?;
+    let rows = [json!({"n": 1}), json!({"n": 2})];
+    until_rows(job, &rows)?;
+
+    job.terminate()?;
+    let files = t.files(&t.last_snapshot()?)?;
+    for file in files.iter().filter(|file| file.kind == "data parquet") {
+        std::fs::write(file.path.trim_start_matches("file://"), "PAR1")?;
+    }
+    job.operate(json!({"name": "mend", "recopy": ["*.t"]}))?;
+    until_rows(job, &rows)
 }

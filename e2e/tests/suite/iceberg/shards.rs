@@ -86,7 +86,19 @@ fn a_key_moves_between_shards_and_a_late_one_gets_the_default(job: &mut LakeJob<
     until_shared(job, &[1, 2, 4, 5, 6].map(|id| json!({"id": id, "n": 5})))?;
     write(job, "ALTER TABLE t_2 ADD COLUMN n INT NOT NULL DEFAULT 5")?;
     write(job, "DELETE FROM t_2 WHERE id = 1")?;
-    until_shared(job, &[2, 4, 5, 6].map(|id| json!({"id": id, "n": 5})))
+    until_shared(job, &[2, 4, 5, 6].map(|id| json!({"id": id, "n": 5})))?;
+
+    // Keys cross in both directions, with no commit before the pause.
+    job.terminate()?;
+    write(
+        job,
+        "BEGIN; DELETE FROM t_1 WHERE id = 2; INSERT INTO t_2 (id) VALUES (2);
+         DELETE FROM t_2 WHERE id = 5; INSERT INTO t_1 (id) VALUES (5); COMMIT",
+    )?;
+    write(job, "ALTER TABLE t_1 MODIFY n BIGINT NOT NULL DEFAULT 5")?;
+    write(job, "DELETE FROM t_1 WHERE id = 4")?;
+    job.start()?;
+    until_shared(job, &[2, 5, 6].map(|id| json!({"id": id, "n": 5})))
 }
 
 fn shards_with_one_key_stop_and_lose_no_row(job: &mut LakeJob<'_>) -> Result<()> {

@@ -31,11 +31,8 @@ impl Planner {
     }
 
     pub(super) fn push_pending_ddl(&mut self, tables: BTreeSet<TableName>, pending: PendingDdl) {
-        for name in &tables {
-            // A key that has left this shard may be in another by now, which would commit first.
-            if self.scope.sink.is_staged && self.scope.is_shared(name) {
-                self.note_halt(name);
-            }
+        if self.scope.sink.is_staged {
+            self.note_pause_of_shards(&tables);
         }
         self.push_step(tables.clone(), Work::Ddl(pending));
         for name in &tables {

@@ -139,6 +139,19 @@ impl Planner {
         }
     }
 
+    /// Call before they are paused. A key may have moved from one shard to another, and must leave
+    /// before it arrives. So all have what they have staged committed, or all wait.
+    pub(super) fn note_pause_of_shards(&mut self, tables: &BTreeSet<TableName>) {
+        if !tables.is_disjoint(&self.streamed) {
+            return;
+        }
+        for name in tables {
+            if self.scope.is_shared(name) {
+                self.note_halt(name);
+            }
+        }
+    }
+
     /// For a table that is not as the job left it, and that is to get a new snapshot if anything.
     /// Returns the sources that this concerns.
     pub(super) fn void_staged(&mut self, target: &TableName, defect: &Defect) -> Vec<TableName> {

@@ -1,6 +1,6 @@
 //! What a thousand commits cost a table's readers.
 
-use std::fs;
+use std::{fs, path::PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use rand::{RngExt, SeedableRng, rngs::StdRng};
@@ -99,10 +99,10 @@ fn age(rig: &Rig, job: &mut Job<'_>) -> Result<usize> {
         }
         made = commits(job)?.saturating_sub(first);
     }
-    job.terminate()?;
     // It may not have read the last transaction yet.
-    backlog::stop_now(rig, job)?;
-    meter::to_end(job)?;
+    let wanted = warehouse::source_checksums(rig)?;
+    job.until("the last commit", |job| warehouse::check(rig, job, &wanted))?;
+    job.terminate()?;
     Ok(commits(job)?.saturating_sub(first))
 }
 
@@ -125,25 +125,33 @@ pub fn run() -> Result<()> {
     let mut fresh = warehouse::snapshot_job(&rig)?;
     meter::to_end(&mut fresh)?;
     let wanted = warehouse::source_checksums(&rig)?.remove(0);
-    rig.rest()?;
     let tables = [&fresh, &aged].map(|job| warehouse::table_folder(job, TABLE));
-    let reads = warehouse::ask_readers("reads", &tables)?;
 
     report::heading(&format!(
-        "A full read of 1,000,000 rows in Iceberg, after {made} commits"
+        "A full read of 1,000,000 rows in Iceberg, right after {made} commits"
     ));
-    for (reader, target) in [("PyIceberg", Some(2.0)), ("chdb", None)] {
-        let fresh_ms = median_ms(&reads[reader][0], &wanted)
+    rig.rest()?;
+    compare_reads(&tables, &wanted)?;
+
+    report::heading("The same, once the job has completed and compacted the deletes away");
+    backlog::stop_now(&rig, &mut aged)?;
+    meter::to_end(&mut aged)?;
+    rig.rest()?;
+    compare_reads(&tables, &wanted)
+}
+
+/// The fresh table comes first.
+fn compare_reads(tables: &[PathBuf; 2], wanted: &str) -> Result<()> {
+    let reads = warehouse::ask_readers("reads", tables)?;
+    for reader in ["PyIceberg", "chdb"] {
+        let fresh_ms = median_ms(&reads[reader][0], wanted)
             .with_context(|| format!("{reader}, on the fresh table"))?;
-        let aged_ms = median_ms(&reads[reader][1], &wanted)
+        let aged_ms = median_ms(&reads[reader][1], wanted)
             .with_context(|| format!("{reader}, after the commits"))?;
         report::figure(&format!("{reader}: a fresh table"), fresh_ms, "ms");
         report::figure(&format!("{reader}: after the commits"), aged_ms, "ms");
         let name = format!("{reader}: time over the fresh table's");
-        match target {
-            Some(most) => report::at_most(&name, aged_ms / fresh_ms, "times", most),
-            None => report::figure(&name, aged_ms / fresh_ms, "times"),
-        }
+        report::at_most(&name, aged_ms / fresh_ms, "times", 2.0);
     }
     Ok(())
 }

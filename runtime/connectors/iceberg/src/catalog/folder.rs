@@ -99,7 +99,12 @@ impl Folder {
         if let Some(metadata) = cached {
             return Ok(Some(self.table(name, url, metadata)));
         }
-        let bytes = self.storage.object(&url)?.read().await?;
+        let Some(bytes) = self.storage.object(&url)?.read_if_present().await? else {
+            return Err(Fault::retry(
+                Reason::SinkBusy,
+                format!("someone else has just replaced or removed the sink table {name}"),
+            ));
+        };
         let Ok(metadata) = serde_json::from_slice::<TableMetadata>(&bytes) else {
             let what = format!("has metadata that cannot be read; restore {url}");
             return Err(Fault::misfit(name, what));

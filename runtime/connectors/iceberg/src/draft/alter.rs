@@ -20,16 +20,6 @@ use crate::{
     version::Version,
 };
 
-pub fn replaces_rows(action: &DdlAction) -> bool {
-    match action {
-        DdlAction::Prepare { rows, .. } => *rows == ExistingRows::Replace,
-        DdlAction::Replace(asides) => asides
-            .iter()
-            .all(|aside| aside.rows == ExistingRows::Replace),
-        _ => false,
-    }
-}
-
 pub async fn apply(version: &mut Version, action: &DdlAction) -> Result<()> {
     let before = version.shape.schema().clone();
     let fills = match action {

@@ -8,16 +8,61 @@ use arrow_array::{Array, RecordBatch};
 use arrow_select::interleave::interleave;
 use futures::TryStreamExt;
 use iceberg::{io::FileIO, spec::NestedFieldRef};
-use tailrace_core::fault::Result;
+use tailrace_core::{
+    ddl::DdlAction,
+    fault::{Reason, Result},
+};
+use tailrace_crds::spec::ExistingRows;
 
 use crate::{
     columns::layout::Layout,
-    files::{live::LiveFiles, scan::Scan},
+    files::{
+        live::{LiveFile, LiveFiles},
+        scan::Scan,
+    },
     lookup::{Search, identities_in},
     net::Identity,
     storage::fault,
     version::Version,
 };
+
+/// What a commit does to all the rows that the table had.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum OldRows {
+    Kept,
+    /// By a snapshot.
+    Replaced,
+    /// By the source, so no new row is the heir of one.
+    Deleted,
+}
+
+impl OldRows {
+    pub fn after(action: &DdlAction) -> Self {
+        let rows = match action {
+            DdlAction::Truncate(_) | DdlAction::Drop(_) => return Self::Deleted,
+            DdlAction::Prepare { rows, .. } => Some(*rows),
+            DdlAction::Replace(asides) => asides.first().map(|aside| aside.rows),
+            _ => None,
+        };
+        match rows {
+            Some(ExistingRows::Replace) => Self::Replaced,
+            _ => Self::Kept,
+        }
+    }
+
+    /// A snapshot is the remedy for files that cannot be read, so those must not fail it.
+    fn unless_unreadable<T>(self, outcome: Result<T>) -> Result<Option<T>> {
+        match outcome {
+            Err(fault) if self == Self::Replaced && fault.reason == Reason::TargetMisfit => {
+                tracing::warn!(
+                    "rows lose the values of the columns that the source lacks: {fault}"
+                );
+                Ok(None)
+            }
+            outcome => outcome.map(Some),
+        }
+    }
+}
 
 /// The owner's values in the old rows that had some keys.
 struct Heritage {
@@ -29,15 +74,26 @@ struct Heritage {
 }
 
 /// Writes the version's new files again, if there is anything to pass on. `layout` has their key.
-pub async fn pass_on(version: &mut Version, layout: &Layout) -> Result<()> {
+pub async fn pass_on(version: &mut Version, layout: &Layout, old_rows: OldRows) -> Result<()> {
     let theirs = version.shape.owners_fields();
-    if theirs.is_empty() || layout.target.key.is_empty() {
+    let earlier = version.base.metadata.current_schema();
+    let was_there = |column: &usize| {
+        layout
+            .field(*column)
+            .is_some_and(|field| earlier.field_by_id(field.id).is_some())
+    };
+    let key = &layout.target.key;
+    if theirs.is_empty()
+        || old_rows == OldRows::Deleted
+        || key.is_empty()
+        || !key.iter().all(was_there)
+    {
         return Ok(());
     }
-    let mut old = version.files_at_first().await?;
-    if old.data.is_empty() {
+    let old = old_rows.unless_unreadable(version.files_at_first().await)?;
+    let Some(mut old) = old.filter(|old| !old.data.is_empty()) else {
         return Ok(());
-    }
+    };
     let (io, schema) = (version.io.clone(), version.shape.schema().clone());
     let fields = schema.as_struct().fields();
     let mut places = Vec::from_iter(0..fields.len());
@@ -55,7 +111,8 @@ pub async fn pass_on(version: &mut Version, layout: &Layout) -> Result<()> {
                     keys.push(key);
                 }
             }
-            let heritage = Heritage::find(&io, &mut old, &theirs, layout, keys.clone()).await?;
+            let mut heritage = Heritage::of(layout, keys.clone());
+            heritage.find(&io, &mut old, &theirs, old_rows).await?;
             let mut keys = keys.iter();
             let mut batches = scan.read_live(&group, fields, deleted).await?;
             while let Some(batch) = batches.try_next().await? {
@@ -68,46 +125,63 @@ pub async fn pass_on(version: &mut Version, layout: &Layout) -> Result<()> {
 }
 
 impl Heritage {
-    async fn find(
-        io: &FileIO,
-        old: &mut LiveFiles,
-        fields: &[NestedFieldRef],
-        layout: &Layout,
-        mut keys: Vec<Identity>,
-    ) -> Result<Self> {
+    fn of(layout: &Layout, mut keys: Vec<Identity>) -> Self {
         keys.sort_unstable();
-        let mut heritage = Self {
+        Self {
             origins: vec![None; keys.len()],
             search: Search::new(layout, keys),
             batches: Vec::new(),
-        };
-        for file in old.data.values_mut() {
-            // A new snapshot is the remedy for a table that has lost a file.
-            if !heritage.search.may_be_in(file.file())
-                || !io.exists(file.file().file_path()).await.map_err(fault)?
-            {
-                continue;
-            }
-            let scan = Scan::open(io, file.file()).await?;
-            let deleted = file.deleted(io).await?;
-            for group in scan.groups() {
-                let mut hits = heritage.search.in_group(&scan, &group).await?;
-                hits.retain(|(position, _)| !deleted.contains(*position));
-                if hits.is_empty() {
-                    continue;
-                }
-                let (positions, places): (Vec<_>, Vec<_>) = hits.into_iter().unzip();
-                let mut places = places.into_iter();
-                let mut batches = scan.read(&group, fields, Some(&positions)).await?;
-                while let Some(batch) = batches.try_next().await? {
-                    for (row, place) in (0..batch.num_rows()).zip(&mut places) {
-                        heritage.origins[place] = Some((heritage.batches.len(), row));
-                    }
-                    heritage.batches.push(batch);
+        }
+    }
+
+    /// It takes the files that cannot be read out of `old`.
+    async fn find(
+        &mut self,
+        io: &FileIO,
+        old: &mut LiveFiles,
+        fields: &[NestedFieldRef],
+        old_rows: OldRows,
+    ) -> Result<()> {
+        let mut unreadable = Vec::new();
+        for (url, file) in &mut old.data {
+            if self.search.may_be_in(file.file()) {
+                let outcome = self.find_in(io, file, fields).await;
+                if old_rows.unless_unreadable(outcome)?.is_none() {
+                    unreadable.push(url.clone());
                 }
             }
         }
-        Ok(heritage)
+        for url in unreadable {
+            old.remove(&url);
+        }
+        Ok(())
+    }
+
+    async fn find_in(
+        &mut self,
+        io: &FileIO,
+        file: &mut LiveFile,
+        fields: &[NestedFieldRef],
+    ) -> Result<()> {
+        let scan = Scan::open(io, file.file()).await?;
+        let deleted = file.deleted(io).await?;
+        for group in scan.groups() {
+            let mut hits = self.search.in_group(&scan, &group).await?;
+            hits.retain(|(position, _)| !deleted.contains(*position));
+            if hits.is_empty() {
+                continue;
+            }
+            let (positions, places): (Vec<_>, Vec<_>) = hits.into_iter().unzip();
+            let mut places = places.into_iter();
+            let mut batches = scan.read(&group, fields, Some(&positions)).await?;
+            while let Some(batch) = batches.try_next().await? {
+                for (row, place) in (0..batch.num_rows()).zip(&mut places) {
+                    self.origins[place] = Some((self.batches.len(), row));
+                }
+                self.batches.push(batch);
+            }
+        }
+        Ok(())
     }
 
     /// The batch has whole rows with these keys, and the owner's fields at these places.

@@ -21,7 +21,7 @@ use tailrace_core::{
     target::Target,
 };
 
-use self::round::Round;
+use self::{heritage::OldRows, round::Round};
 use crate::{
     catalog::Table,
     columns::{evolution::Leeway, layout::Layout},
@@ -53,8 +53,7 @@ struct Work {
     loaded: HashSet<String>,
     /// That of the rows which it last wrote.
     last_layout: Option<Layout>,
-    /// The source has emptied the table, so no new row is the heir of an old one.
-    was_emptied: bool,
+    old_rows: OldRows,
     has_changed_rows: bool,
 }
 
@@ -88,6 +87,13 @@ impl TableDraft {
         if rows == Some(ledger::rows(&self.base.metadata).unwrap_or_default()) {
             return Ok(drift);
         }
+        let name = &self.base.name;
+        let now = self.warehouse.load(name).await?;
+        if rows.is_none() && now.is_none_or(|now| now.metadata_url != self.base.metadata_url) {
+            // Its manifests may have expired meanwhile.
+            let message = format!("someone else changed the sink table {name} as the job read it");
+            return Err(Fault::retry(Reason::SinkBusy, message));
+        }
         Ok(Drift::Changed("written rows".into()))
     }
 }
@@ -118,14 +124,15 @@ impl Draft for TableDraft {
     }
 
     async fn alter(&mut self, action: &DdlAction) -> Result<()> {
-        if self.work.is_none() && alter::replaces_rows(action) {
+        let old_rows = OldRows::after(action);
+        if self.work.is_none() && old_rows == OldRows::Replaced {
             let version = Version::open_to_replace(&self.warehouse, self.base.clone()).await?;
             self.work = Some(Work::on(version));
         }
         let work = self.work().await?;
         work.end_round().await?;
         work.loaded.clear();
-        work.was_emptied |= matches!(action, DdlAction::Truncate(_) | DdlAction::Drop(_));
+        work.old_rows = work.old_rows.max(old_rows);
         let rows = work.version.files.rows();
         alter::apply(&mut work.version, action).await?;
         work.has_changed_rows |= work.version.files.rows() != rows;
@@ -147,10 +154,8 @@ impl Draft for TableDraft {
         if !has_changed && label.previous.is_some() {
             return Ok(Landing::Needless);
         }
-        if let Some(layout) = &work.last_layout
-            && !work.was_emptied
-        {
-            heritage::pass_on(&mut work.version, layout).await?;
+        if let Some(layout) = &work.last_layout {
+            heritage::pass_on(&mut work.version, layout, work.old_rows).await?;
         }
         work.version
             .commit(Purpose::Changes, ledger::summary(label))
@@ -165,7 +170,7 @@ impl Work {
             gathered: None,
             loaded: HashSet::new(),
             last_layout: None,
-            was_emptied: false,
+            old_rows: OldRows::Kept,
             has_changed_rows: false,
         }
     }
@@ -183,7 +188,7 @@ impl Work {
                 self.gathered = None;
                 self.version.files.clear();
                 self.loaded.clear();
-                self.was_emptied = true;
+                self.old_rows = OldRows::Deleted;
                 self.has_changed_rows = true;
                 continue;
             }
@@ -204,16 +209,19 @@ impl Work {
         Ok(())
     }
 
-    fn note_written(&mut self, layout: &Layout) {
+    fn note_written(&mut self, target: &Arc<Target>) -> Result<()> {
+        let layout = self.version.shape.layout(target)?;
         self.version.shape.own.extend(layout.written());
-        self.last_layout = Some(layout.clone());
+        self.last_layout = Some(layout);
+        Ok(())
     }
 
     async fn end_round(&mut self) -> Result<()> {
         if let Some((layout, net)) = self.gathered.take() {
-            self.note_written(&layout);
+            let target = layout.target.clone();
             let round = Round::new(&mut self.version, layout);
             self.has_changed_rows |= round.apply(net).await?;
+            self.note_written(&target)?;
         }
         Ok(())
     }
@@ -227,7 +235,7 @@ impl Work {
         if !self.can_take_as_they_are(&layout, &loaded)? {
             return self.write_again(&layout, &files).await;
         }
-        self.note_written(&layout);
+        self.note_written(target)?;
         for file in files {
             let urls = self.version.files.data.keys();
             let has_rivals = target.guards_keys || urls.len() > self.loaded.len();

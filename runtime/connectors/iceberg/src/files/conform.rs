@@ -18,7 +18,7 @@ use tailrace_core::fault::{Fault, Reason, Result};
 
 use crate::{
     columns::{arrays::constant, cell::Cell},
-    storage::fault,
+    storage::{damage, fault},
 };
 
 /// For some of a table's fields.
@@ -64,7 +64,7 @@ impl Conformer {
             })?);
         }
         let options = RecordBatchOptions::new().with_row_count(Some(rows));
-        RecordBatch::try_new_with_options(self.arrow.clone(), arrays, &options).map_err(fault)
+        RecordBatch::try_new_with_options(self.arrow.clone(), arrays, &options).map_err(damage)
     }
 
     fn column(

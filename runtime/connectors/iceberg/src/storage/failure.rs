@@ -78,10 +78,10 @@ pub fn damage(error: impl Error + 'static) -> Fault {
     Fault::intervene(Reason::TargetMisfit, message)
 }
 
-/// For a file that the table's metadata names, and that is not there.
+/// For a file that the table's metadata names, and that is not all there.
 pub fn lost(url: &str) -> Fault {
     let message = format!(
-        "the table's file {} is gone; find what removed it",
+        "the table's file {} is gone or cut short; find what did that",
         shown(url)
     );
     Fault::intervene(Reason::TargetMisfit, message)

@@ -56,8 +56,13 @@ impl Object {
         if range.is_empty() {
             return Ok(Bytes::new());
         }
-        let get = async { if_present(self.store.get_range(&self.path, range).await) };
-        self.ask(get).await?.ok_or_else(|| lost(&self.url))
+        let get = async { if_present(self.store.get_range(&self.path, range.clone()).await) };
+        match self.ask(get).await {
+            Ok(Some(bytes)) if bytes.len() as u64 == range.end - range.start => Ok(bytes),
+            // Each store has its own error for a range beyond the file's end.
+            Err(fault) if self.size().await? >= range.end => Err(fault),
+            _ => Err(lost(&self.url)),
+        }
     }
 
     pub async fn size(&self) -> Result<u64> {
