@@ -152,7 +152,8 @@ fn in_simulated_time<T>(
 fn run_all(seeds: impl Iterator<Item = u64>) -> (Vec<String>, BTreeSet<Rare>) {
     let mut failures = Vec::new();
     for seed in seeds {
-        if let Err(why) = run(seed, false) {
+        let outcome = std::panic::catch_unwind(|| run(seed, false));
+        if let Err(why) = outcome.unwrap_or_else(|_| Err("it panicked".into())) {
             failures.push(format!("TAILRACE_SEED={seed}: {why:.600}"));
             if failures.len() == FAILURES_LISTED {
                 break;
