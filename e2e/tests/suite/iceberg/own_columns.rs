@@ -91,9 +91,13 @@ fn a_row_whose_key_stays_keeps_their_values(job: &mut LakeJob<'_>) -> Result<()>
     // From here on, the column is the source's.
     write(job, "DELETE FROM t WHERE id > 1")?;
     write(job, "ALTER TABLE t ADD COLUMN note TEXT")?;
+    write(job, "INSERT INTO t VALUES (2, 0, 'new')")?;
     until_rows(
         job,
-        &[json!({"id": 1, "v": 10, "home": home, "marks": marks})],
+        &[
+            json!({"id": 1, "v": 10, "home": home, "marks": marks}),
+            json!({"id": 2, "v": 0, "note": "new"}),
+        ],
     )
 }
 

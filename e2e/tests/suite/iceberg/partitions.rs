@@ -12,6 +12,7 @@ use super::{LakeJob, MYSQL, POSTGRES, begin, configure, finish, follow, lake_tes
 use crate::Suite;
 
 pub fn add(suite: &mut Suite) {
+    lake_test!(suite, a_value_with_no_partition_stops_its_table_alone, Sample: [(MYSQL, Folder, 2)]);
     lake_test!(suite, tables_get_their_partitions_and_properties,
         Sample: [(MYSQL, Catalog, 2), (POSTGRES, Folder, 3)],
         Full: [(MYSQL, Folder, 2), (POSTGRES, Catalog, 3)],
@@ -161,4 +162,24 @@ fn partitions_outlast_their_columns(job: &mut LakeJob<'_>) -> Result<()> {
         "keep the name _deleted",
     ];
     job.says("check", 0, &advice).map(drop)
+}
+
+fn a_value_with_no_partition_stops_its_table_alone(job: &mut LakeJob<'_>) -> Result<()> {
+    let rule = json!({"match": ["*.t"], "partitionBy": ["truncate(10, n)", "day(at)"]});
+    configure(job, json!({"tables": [rule]}));
+    begin(
+        job,
+        "CREATE TABLE t (id INT PRIMARY KEY, n INT, at DATE); INSERT INTO t (id) VALUES (1)",
+    )?;
+    follow(
+        job,
+        "ALTER TABLE t ADD at_day INT; INSERT INTO t VALUES (2, -2147483640, NULL, 1)",
+    )?;
+    write(job, "INSERT INTO t (id, n) VALUES (3, -2147483641)")?;
+    job.until_status("the table to stop", |status| {
+        status
+            .to_string()
+            .contains("its partition would not fit the type")
+    })?;
+    Ok(())
 }

@@ -1,13 +1,14 @@
 //! Columns that evolve by field id, and changes that take a new snapshot.
 
 use anyhow::{Result, ensure};
+use serde_json::json;
 use tailrace_e2e::iceberg::{
     Reader,
     Storage::{Catalog, Folder},
 };
 
 use super::{
-    LakeJob, MYSQL, POSTGRES, TABLES, begin, follow, lake_test, table, until_equal, write,
+    LakeJob, MYSQL, POSTGRES, TABLES, begin, finish, follow, lake_test, table, until_equal, write,
 };
 use crate::Suite;
 
@@ -20,6 +21,12 @@ pub fn add(suite: &mut Suite) {
         Sample: [(MYSQL, Catalog, 3)],
         Full: [(POSTGRES, Folder, 2)],
     );
+    lake_test!(suite, values_that_an_alter_coerces_are_followed,
+        Sample: [(MYSQL, Folder, 2)],
+        Full: [("mariadb-11.8", Folder, 3)],
+    );
+    lake_test!(suite, a_name_that_is_used_again_misleads_no_filter, Sample: [(MYSQL, Folder, 2)]);
+    lake_test!(suite, lenient_gives_old_rows_the_default_and_says_what_stays, Sample: [(MYSQL, Folder, 2)]);
     lake_test!(suite, a_table_that_goes_is_emptied_and_keeps_its_history,
         Sample: [(MYSQL, Folder, 2)],
         Full: [(POSTGRES, Catalog, 3)],
@@ -109,4 +116,67 @@ fn a_table_that_goes_is_emptied_and_keeps_its_history(job: &mut LakeJob<'_>) -> 
         "CREATE TABLE t (code VARCHAR(5) PRIMARY KEY, v DATE);
          INSERT INTO t VALUES ('a', '2024-02-29'); DELETE FROM u WHERE id = 1",
     )
+}
+
+fn values_that_an_alter_coerces_are_followed(job: &mut LakeJob<'_>) -> Result<()> {
+    begin(
+        job,
+        "CREATE TABLE t (id INT PRIMARY KEY, n INT, price DECIMAL(5,2), body TINYTEXT CHARSET latin1, safe INT);
+         INSERT INTO t VALUES (1, NULL, -1, REPEAT(_latin1 x'e9', 255), 1)",
+    )?;
+    follow(
+        job,
+        "ALTER TABLE t MODIFY safe INT NOT NULL; UPDATE t SET safe = 2",
+    )?;
+    job.ensure_no_snapshot_repeated()?;
+    for change in [
+        "n INT NOT NULL",
+        "price DECIMAL(5,2) UNSIGNED",
+        "body TINYTEXT CHARSET utf8mb4",
+    ] {
+        follow(
+            job,
+            &format!("SET sql_mode = ''; ALTER TABLE t MODIFY {change}"),
+        )?;
+        job.settle()?;
+    }
+    Ok(())
+}
+
+fn a_name_that_is_used_again_misleads_no_filter(job: &mut LakeJob<'_>) -> Result<()> {
+    begin(
+        job,
+        "CREATE TABLE t (id INT PRIMARY KEY, a INT, b INT); INSERT INTO t VALUES (1, 1, 100)",
+    )?;
+    for (changes, condition) in [
+        (["DROP a", "RENAME COLUMN b TO a"], "a = 100"),
+        (["RENAME COLUMN a TO c", "ADD a INT"], "a IS NULL"),
+    ] {
+        for change in changes {
+            follow(job, &format!("ALTER TABLE t {change}"))?;
+        }
+        let t = table(job, "t");
+        job.until("the column", |_| t.field("a").map(drop))?;
+        for reader in Reader::ALL {
+            let found = t.rows_where(reader, condition)?;
+            ensure!(found.len() == 1, "{reader:?} has {found:?} for {condition}");
+        }
+    }
+    finish(job)
+}
+
+fn lenient_gives_old_rows_the_default_and_says_what_stays(job: &mut LakeJob<'_>) -> Result<()> {
+    job.spec["schemaChanges"] = json!({"policy": "Lenient"});
+    begin(
+        job,
+        "CREATE TABLE t (id INT PRIMARY KEY, v INT); INSERT INTO t VALUES (1, NULL)",
+    )?;
+    follow(job, "ALTER TABLE t ADD z INT NOT NULL DEFAULT 4")?;
+    write(job, "ALTER TABLE t DROP v")?;
+    job.until_status("the column that stays", |status| {
+        status
+            .to_string()
+            .contains("the column v stays in the sink")
+    })?;
+    finish(job)
 }

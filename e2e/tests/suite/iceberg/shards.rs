@@ -95,7 +95,7 @@ fn a_key_moves_between_shards_and_a_late_one_gets_the_default(job: &mut LakeJob<
         "BEGIN; DELETE FROM t_1 WHERE id = 2; INSERT INTO t_2 (id) VALUES (2);
          DELETE FROM t_2 WHERE id = 5; INSERT INTO t_1 (id) VALUES (5); COMMIT",
     )?;
-    write(job, "ALTER TABLE t_1 MODIFY n BIGINT NOT NULL DEFAULT 5")?;
+    write(job, "ALTER TABLE t_1 ADD COLUMN other INT")?;
     write(job, "DELETE FROM t_1 WHERE id = 4")?;
     job.start()?;
     until_shared(job, &[2, 5, 6].map(|id| json!({"id": id, "n": 5})))

@@ -53,11 +53,11 @@ const EFFECT_BYTES: usize = 2 * size_of::<(Identity, Effect)>();
 /// Says that two rows have one key.
 pub fn clash(target: &Target) -> Fault {
     let message = format!(
-        "a row of {} has the key of another row in {}",
+        "a row of {} has the key of another row in {}; give the rows keys that differ, as by a \
+         primaryKey that names the shard",
         target.source, target.name
     );
-    let fault = Fault::intervene(Reason::TargetMisfit, message);
-    fault.of_shared_key().of_table(&target.source)
+    Fault::intervene(Reason::TargetMisfit, message).of_table(&target.source)
 }
 
 impl NetEffect {

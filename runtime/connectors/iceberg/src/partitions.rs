@@ -2,7 +2,11 @@
 
 use std::sync::Arc;
 
-use arrow_array::{RecordBatch, cast::AsArray, types::TimestampMicrosecondType};
+use arrow_array::{
+    Array, RecordBatch,
+    cast::AsArray,
+    types::{Int32Type, Int64Type, TimestampMicrosecondType},
+};
 use iceberg::{
     arrow::arrow_primitive_to_literal,
     spec::{
@@ -11,7 +15,7 @@ use iceberg::{
     },
     transform::create_transform_function,
 };
-use tailrace_core::fault::{Fault, Result};
+use tailrace_core::fault::{Fault, Reason, Result};
 use tailrace_crds::partitioning::{PartitionField, PartitionTransform};
 
 use crate::storage::fault;
@@ -116,8 +120,8 @@ fn applies(transform: Transform, kind: &Type) -> bool {
     }
 }
 
-/// It goes into the Avro schema of manifests. Were it the column's own name, Iceberg would never let
-/// another column have that, not even the same one with a new type.
+/// It goes into the Avro schema of manifests. Iceberg never lets a later column have it, so it is neither
+/// the column's own name, nor one as likely as `placed_day`.
 fn field_name(column: &str, transform: Transform) -> String {
     let name = column.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
     let prefix = if name.starts_with(|c: char| c.is_ascii_digit()) {
@@ -126,10 +130,27 @@ fn field_name(column: &str, transform: Transform) -> String {
         ""
     };
     match transform {
-        Transform::Bucket(count) => format!("{prefix}{name}_bucket_{count}"),
-        Transform::Truncate(width) => format!("{prefix}{name}_trunc_{width}"),
-        _ => format!("{prefix}{name}_{transform}"),
+        Transform::Bucket(count) => format!("{prefix}{name}__bucket_{count}"),
+        Transform::Truncate(width) => format!("{prefix}{name}__trunc_{width}"),
+        _ => format!("{prefix}{name}__{transform}"),
     }
+}
+
+/// Engines differ on what such a value's partition is, so some would miss its row.
+fn is_too_low_to_truncate(values: &dyn Array, width: u32) -> bool {
+    let overflows = |value: i128, least: i128| value - value.rem_euclid(width.into()) < least;
+    if let Some(ints) = values.as_primitive_opt::<Int32Type>() {
+        return ints
+            .iter()
+            .flatten()
+            .any(|value| overflows(value.into(), i32::MIN.into()));
+    }
+    values.as_primitive_opt::<Int64Type>().is_some_and(|longs| {
+        longs
+            .iter()
+            .flatten()
+            .any(|value| overflows(value.into(), i64::MIN.into()))
+    })
 }
 
 /// The partition of each row. The batch has the schema's fields.
@@ -146,6 +167,16 @@ pub fn of_rows(spec: &PartitionSpec, schema: &Schema, batch: &RecordBatch) -> Re
         {
             let midnight = |micros: i64| micros - micros.rem_euclid(DAY_MICROS);
             values = Arc::new(times.unary::<_, TimestampMicrosecondType>(midnight));
+        }
+        if let Transform::Truncate(width) = transform
+            && is_too_low_to_truncate(&values, width)
+        {
+            let message = format!(
+                "the table is partitioned by {transform} of {}, and a row's value is so low that its \
+                 partition would not fit the type; partition it otherwise",
+                fields[place].name
+            );
+            return Err(Fault::intervene(Reason::TargetMisfit, message));
         }
         let function = create_transform_function(&transform).map_err(fault)?;
         let values = function.transform(values).map_err(fault)?;

@@ -18,7 +18,7 @@ use crate::{
         cell::Defaults,
         evolution::{Fields, Leeway},
         layout::Layout,
-        misfit,
+        misfit, text_column,
     },
     ledger, partitions,
     rules::TableRule,
@@ -92,6 +92,15 @@ impl Shape {
         let mut fields = self.fields();
         let field = layout.field(column);
         let field = field.ok_or_else(|| Fault::internal("a text column has no column"))?;
+        let name = text_column(&field.name);
+        if self.schema().field_by_name(&name).is_some() {
+            let why = format!(
+                "needs the column {name} for a value that the type of {} cannot hold, and has another \
+                 of that name; rename that with a transform",
+                field.name
+            );
+            return Err(misfit(&layout.target, why));
+        }
         fields.add_text_column(field.id);
         self.adopt(fields, &layout.target)
     }
@@ -133,9 +142,10 @@ impl Shape {
             builder.build()
         };
         let changed = change().map_err(|error| {
+            let why = error.message().trim_end_matches('.');
             misfit(
                 target,
-                format!("cannot take its columns: {}", error.message()),
+                format!("cannot take its columns ({why}); rename the column with a transform"),
             )
         })?;
         self.metadata = Arc::new(changed.metadata);

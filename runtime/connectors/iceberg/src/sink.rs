@@ -22,6 +22,7 @@ use tailrace_crds::spec::{Delivery, ExistingRows, Policy};
 use crate::{
     catalog::{NewTable, Table},
     columns::{
+        TEXT_SUFFIX,
         evolution::{self, Fields, Leeway, find_field},
         layout,
     },
@@ -135,6 +136,22 @@ impl IcebergSink {
             }
         }
         advice
+    }
+
+    /// A note for each of the job's columns that the target no longer has.
+    async fn columns_left_behind(&self, target: &Target) -> Result<Vec<String>> {
+        let Some(table) = self.warehouse.load(&target.name).await? else {
+            return Ok(Vec::new());
+        };
+        let mut notes = Vec::new();
+        for name in ledger::own_fields(&table.metadata).into_values() {
+            if target.def.find(&name).is_none() && !name.ends_with(TEXT_SUFFIX) {
+                notes.push(format!(
+                    "the column {name} stays in the sink, and is not in the source"
+                ));
+            }
+        }
+        Ok(notes)
     }
 
     /// Makes the table if it is missing, and otherwise fails unless the snapshot could take effect.
@@ -251,6 +268,9 @@ impl Sink for IcebergSink {
     }
 
     async fn apply_ddl(&self, _: &FencingToken, ddl: &Ddl) -> Result<DdlOutcome> {
+        if let DdlAction::Adapt { target, .. } = &ddl.action {
+            return Ok(DdlOutcome::Applied(self.columns_left_behind(target).await?));
+        }
         if let DdlAction::Prepare {
             target,
             rows,

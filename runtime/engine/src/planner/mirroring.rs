@@ -20,7 +20,7 @@ const CHARACTERS_IN_64_KIB: u32 = 16_383;
 
 /// The change from one definition to the next, if the sink can make it.
 pub fn plan(old: &Destination, new: &Destination, effects: &AlterEffects) -> Option<Mirroring> {
-    if effects.removes_rows || !knows_new_values(new, effects) {
+    if effects.removes_rows || effects.coerces_values || !knows_new_values(new, effects) {
         return None;
     }
     let (before, after) = (&old.target.def, &new.target.def);

@@ -14,7 +14,7 @@ use std::fmt::Display;
 
 use tailrace_core::{fault::Fault, target::Target};
 
-const TEXT_SUFFIX: &str = "__text";
+pub const TEXT_SUFFIX: &str = "__text";
 
 /// The name of a column's text column. It is part of the stored format.
 pub fn text_column(name: &str) -> String {

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use iceberg::spec::Schema;
 use tailrace_core::{
     ddl::{Aside, DdlAction, Mirroring, Reshape},
     fault::{Fault, Result},
@@ -53,7 +54,8 @@ pub async fn apply(version: &mut Version, action: &DdlAction) -> Result<()> {
         } => {
             let mut added = version.shape.fit(target, Leeway::of(reshape, false))?;
             if *reshape != (Reshape::Widen { backfill: true }) {
-                added.clear();
+                // The rows get a default that is stated, as in a SQL table.
+                added.retain(|&at| target.def.columns[at].default_sql.is_some());
             }
             let fills = defaults_of(&mut version.shape, target, added)?;
             if target.shared {
@@ -71,10 +73,11 @@ pub async fn apply(version: &mut Version, action: &DdlAction) -> Result<()> {
 
     // Format 2 has no defaults, and not every engine heeds those of format 3. And a file's deletes go
     // in its own partition, which the schema may no longer be able to express.
+    let is_legible = fills.is_empty() && !reuses_name(&version.shape, &before);
     let mut stays = BTreeMap::new();
     for spec in version.shape.metadata.partition_specs_iter() {
         let is_unchanged = partitions::outlasts(spec, &before, version.shape.schema());
-        stays.insert(spec.spec_id(), fills.is_empty() && is_unchanged);
+        stays.insert(spec.spec_id(), is_legible && is_unchanged);
     }
     let mut stale = Vec::new();
     for (url, file) in &version.files.data {
@@ -83,6 +86,23 @@ pub async fn apply(version: &mut Version, action: &DdlAction) -> Result<()> {
         }
     }
     version.rewrite(&stale, &fills).await
+}
+
+/// Whether a field has just taken a name that old files may have for another. ClickHouse goes by the
+/// name when it filters them, and so loses rows.
+fn reuses_name(shape: &Shape, before: &Schema) -> bool {
+    let fields = shape.schema().as_struct().fields();
+    let mut named = fields
+        .iter()
+        .filter(|field| before.field_id_by_name(&field.name) != Some(field.id));
+    named.any(|field| {
+        let mut schemas = shape.metadata.schemas_iter();
+        schemas.any(|schema| {
+            schema
+                .field_id_by_name(&field.name)
+                .is_some_and(|id| id != field.id)
+        })
+    })
 }
 
 /// Returns what the rows get in the columns that are new.

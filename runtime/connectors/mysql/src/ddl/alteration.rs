@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use tailrace_core::{
+    charset::charset_of,
     schema_change::AlterEffects,
     statement::Piece,
     table::{Column, DataType, IndexKind, TableDef, TableName, same_name},
@@ -132,6 +133,13 @@ impl<'a> Alteration<'a> {
             return Err(Stop::Unrepeatable);
         }
         constraint::add(cursor, &mut self.def, self.table, self.constraints)?;
+        let is_strict =
+            cursor.session.is_strict && !self.old.non_transactional && !self.def.non_transactional;
+        for (column, origin) in self.def.columns.iter().zip(&origins) {
+            if let Some(at) = *origin {
+                self.effects.coerces_values |= may_coerce(&self.old.columns[at], column, is_strict);
+            }
+        }
 
         // Names that trade places and leave the table looking the same give no way to tell a
         // replay.
@@ -366,4 +374,18 @@ fn convert(cursor: &Cursor<'_>, column: &mut Column, collation: &str) -> Parsed<
     column.collation = Some(collation.into());
     type_name::respell(column);
     Ok(())
+}
+
+/// Whether the server may change a value to fit, though the column's type is no narrower.
+fn may_coerce(old: &Column, new: &Column, is_strict: bool) -> bool {
+    let loses_null = old.nullable && !new.nullable;
+    if is_strict {
+        // Even so, a NULL there becomes the current time.
+        return loses_null && matches!(new.data_type, DataType::Timestamp(_));
+    }
+    let [was_unsigned, is_unsigned] =
+        [old, new].map(|column| column.type_sql.to_ascii_lowercase().contains("unsigned"));
+    // The same characters may take more bytes than a TEXT holds.
+    let [from, to] = [old, new].map(|column| column.collation.as_deref().map(charset_of));
+    loses_null || (is_unsigned && !was_unsigned) || from != to
 }

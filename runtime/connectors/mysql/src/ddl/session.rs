@@ -10,6 +10,8 @@ pub struct Session {
     pub ansi_quotes: bool,
     pub no_backslash_escapes: bool,
     pub real_as_float: bool,
+    /// A value that does not fit fails the statement, in a transactional table.
+    pub is_strict: bool,
     pub implicit_timestamp_defaults: bool,
     pub server_collation: Option<String>,
     /// What it has chosen for their character sets to stand for.

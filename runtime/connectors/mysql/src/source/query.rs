@@ -71,6 +71,8 @@ const REAL_AS_FLOAT: u32 = 0;
 const ANSI_QUOTES: u32 = 2;
 const ORACLE: u32 = 9;
 const NO_BACKSLASH_ESCAPES: u32 = 20;
+const STRICT_TRANS_TABLES: u32 = 21;
+const STRICT_ALL_TABLES: u32 = 22;
 const MYSQL_TIME_TRUNCATE_FRACTIONAL: u32 = 32;
 const MARIADB_EMPTY_STRING_IS_NULL: u32 = 32;
 const MARIADB_TIME_ROUND_FRACTIONAL: u32 = 34;
@@ -94,8 +96,8 @@ const MODES: &[(u32, &str)] = &[
     (3, "IGNORE_SPACE"),
     (6, "NO_UNSIGNED_SUBTRACTION"),
     (19, "NO_AUTO_VALUE_ON_ZERO"),
-    (21, "STRICT_TRANS_TABLES"),
-    (22, "STRICT_ALL_TABLES"),
+    (STRICT_TRANS_TABLES, "STRICT_TRANS_TABLES"),
+    (STRICT_ALL_TABLES, "STRICT_ALL_TABLES"),
     (23, "NO_ZERO_IN_DATE"),
     (24, "NO_ZERO_DATE"),
     (25, "ALLOW_INVALID_DATES"),
@@ -232,6 +234,7 @@ impl Query {
             ansi_quotes: self.has_mode(ANSI_QUOTES),
             no_backslash_escapes: self.has_mode(NO_BACKSLASH_ESCAPES),
             real_as_float: self.has_mode(REAL_AS_FLOAT),
+            is_strict: self.has_mode(STRICT_TRANS_TABLES) || self.has_mode(STRICT_ALL_TABLES),
             implicit_timestamp_defaults: !self.has_explicit_timestamp_defaults(dialect),
             server_collation: collation(server),
             default_collations: self
