@@ -95,6 +95,6 @@ pub struct AlterEffects {
     /// A dropped one may have had the same name.
     pub added_columns: Vec<String>,
     pub removes_rows: bool,
-    /// The source may have changed values to fit their columns, as a NULL to zero.
-    pub coerces_values: bool,
+    /// Those whose values the source may have changed to fit, as a NULL to zero, by their new names.
+    pub coerced_columns: Vec<String>,
 }

@@ -2,9 +2,12 @@
 
 use anyhow::{Result, ensure};
 use serde_json::json;
-use tailrace_e2e::iceberg::{
-    Reader,
-    Storage::{Catalog, Folder},
+use tailrace_e2e::{
+    iceberg::{
+        Reader,
+        Storage::{Catalog, Folder},
+    },
+    server::cells,
 };
 
 use super::{
@@ -172,11 +175,19 @@ fn lenient_gives_old_rows_the_default_and_says_what_stays(job: &mut LakeJob<'_>)
         "CREATE TABLE t (id INT PRIMARY KEY, v INT); INSERT INTO t VALUES (1, NULL)",
     )?;
     follow(job, "ALTER TABLE t ADD z INT NOT NULL DEFAULT 4")?;
-    write(job, "ALTER TABLE t DROP v")?;
-    job.until_status("the column that stays", |status| {
-        status
-            .to_string()
-            .contains("the column v stays in the sink")
+    write(
+        job,
+        "SET sql_mode = ''; ALTER TABLE t MODIFY v INT NOT NULL",
+    )?;
+    write(job, "ALTER TABLE t RENAME COLUMN z TO y")?;
+    job.until_status("what was withheld", |status| {
+        let text = status.to_string();
+        text.contains("values of v that the ALTER may have coerced")
+            && text.contains("the column z stays in the sink")
     })?;
-    finish(job)
+    let t = table(job, "t");
+    job.until("the new column", |_| t.field("y").map(drop))?;
+    let rows = t.rows(Reader::PyIceberg)?;
+    ensure!(rows == [cells(&json!({"id": 1, "z": 4}))], "{rows:?}");
+    Ok(())
 }

@@ -80,10 +80,19 @@ impl Planner {
                         "the rows of a dropped or truncated partition stay in the sink",
                     );
                 }
+                if let Some(column) = mirroring::coerced_column(&new, effects)
+                    && !self.scope.sink.is_append_only
+                {
+                    let note = format!(
+                        "values of {column} that the ALTER may have coerced stay as they were in \
+                         the sink; a `verify` operation with `repair` mends them"
+                    );
+                    self.withhold(&name, &note);
+                }
                 // The other shards wait too, since their open transactions would keep the ALTER
                 // from its lock.
                 affected.extend(self.shards_past_snapshot(&target.name));
-                self.adaptation(&old.target, target, statement)
+                self.adaptation(&old.target, &new, statement, effects)
             }
             Way::Resnapshot => {
                 if effects.removes_rows {
@@ -183,7 +192,18 @@ impl Planner {
         policy == Policy::Evolve || (policy == Policy::Lenient && target.key.is_empty())
     }
 
-    fn adaptation(&self, old: &Target, target: Arc<Target>, statement: Statement) -> DdlAction {
+    fn adaptation(
+        &self,
+        old: &Target,
+        new: &Destination,
+        statement: Statement,
+        effects: &AlterEffects,
+    ) -> DdlAction {
+        let target = new.target.clone();
+        // A lake fills new columns wherever it can. A renamed column is a new one there, whose values it lacks.
+        let can_backfill = self.scope.sink.is_staged
+            && effects.renamed_columns.is_empty()
+            && mirroring::knows_new_values(new, effects);
         let names = target.def.columns.iter().map(|column| &column.name);
         let added = names
             .filter(|name| old.def.find(name).is_none())
@@ -192,7 +212,7 @@ impl Planner {
         let reshape = match self.scope.settings.policy {
             Policy::Ignore => Reshape::Never,
             _ => Reshape::Widen {
-                backfill: self.backfills(&target),
+                backfill: self.backfills(&target) || can_backfill,
             },
         };
         DdlAction::Adapt {

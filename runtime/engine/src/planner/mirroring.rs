@@ -20,7 +20,10 @@ const CHARACTERS_IN_64_KIB: u32 = 16_383;
 
 /// The change from one definition to the next, if the sink can make it.
 pub fn plan(old: &Destination, new: &Destination, effects: &AlterEffects) -> Option<Mirroring> {
-    if effects.removes_rows || effects.coerces_values || !knows_new_values(new, effects) {
+    if effects.removes_rows
+        || coerced_column(new, effects).is_some()
+        || !knows_new_values(new, effects)
+    {
         return None;
     }
     let (before, after) = (&old.target.def, &new.target.def);
@@ -117,6 +120,19 @@ pub fn knows_new_values(new: &Destination, effects: &AlterEffects) -> bool {
         }
     }
     true
+}
+
+/// One whose values the source may have changed, and that the sink's rows come of.
+pub fn coerced_column<'a>(new: &Destination, effects: &'a AlterEffects) -> Option<&'a String> {
+    effects
+        .coerced_columns
+        .iter()
+        .find(|name| match &new.mapping {
+            Some(mapping) => {
+                mapping.carries(name) || mapping.named().any(|column| column.name == **name)
+            }
+            None => true,
+        })
 }
 
 /// Whether the sink gets the source's column as it is.

@@ -48,8 +48,9 @@ fn in_definitions(
     effects: &AlterEffects,
 ) -> Trace {
     let mut redefined = Vec::new();
-    let mut changes_values =
-        !effects.added_columns.is_empty() || !effects.renamed_columns.is_empty();
+    let mut changes_values = !effects.added_columns.is_empty()
+        || !effects.renamed_columns.is_empty()
+        || !effects.coerced_columns.is_empty();
     for old in &before.columns {
         let Some(at) = after.find(&old.name) else {
             continue;

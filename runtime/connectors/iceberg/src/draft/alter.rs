@@ -54,8 +54,7 @@ pub async fn apply(version: &mut Version, action: &DdlAction) -> Result<()> {
         } => {
             let mut added = version.shape.fit(target, Leeway::of(reshape, false))?;
             if *reshape != (Reshape::Widen { backfill: true }) {
-                // The rows get a default that is stated, as in a SQL table.
-                added.retain(|&at| target.def.columns[at].default_sql.is_some());
+                added.clear();
             }
             let fills = defaults_of(&mut version.shape, target, added)?;
             if target.shared {

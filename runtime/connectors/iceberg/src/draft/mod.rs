@@ -103,7 +103,6 @@ impl Draft for TableDraft {
     async fn standing(&mut self) -> Result<Standing> {
         let metadata = &self.base.metadata;
         let mark = ledger::mark(metadata);
-
         let drift = match ledger::descent(metadata) {
             _ if mark.is_none() => self.unless_rows_differ(Drift::Unknown).await?,
             _ if !ledger::has_own_fields(metadata) => {

@@ -136,8 +136,8 @@ impl<'a> Alteration<'a> {
         let is_strict =
             cursor.session.is_strict && !self.old.non_transactional && !self.def.non_transactional;
         for (column, origin) in self.def.columns.iter().zip(&origins) {
-            if let Some(at) = *origin {
-                self.effects.coerces_values |= may_coerce(&self.old.columns[at], column, is_strict);
+            if origin.is_some_and(|at| may_coerce(&self.old.columns[at], column, is_strict)) {
+                self.effects.coerced_columns.push(column.name.clone());
             }
         }
 
@@ -387,5 +387,9 @@ fn may_coerce(old: &Column, new: &Column, is_strict: bool) -> bool {
         [old, new].map(|column| column.type_sql.to_ascii_lowercase().contains("unsigned"));
     // The same characters may take more bytes than a TEXT holds.
     let [from, to] = [old, new].map(|column| column.collation.as_deref().map(charset_of));
-    loses_null || (is_unsigned && !was_unsigned) || from != to
+    let may_outgrow = matches!(new.data_type, DataType::Blob { .. })
+        && old.data_type == new.data_type
+        && from != to
+        && !matches!(from, Some("ascii" | "utf8" | "utf8mb3"));
+    loses_null || (is_unsigned && !was_unsigned) || may_outgrow
 }
