@@ -14,6 +14,7 @@ pub fn add(suite: &mut Suite) {
     tests!(suite:
         load_data_is_used_and_its_warnings_do_not_pass,
         plain_indexes_are_built_after_the_rows,
+        integer_keys_are_cut_through_runs_gaps_and_the_ends_of_their_range,
         unique_values_that_move_between_chunks_arrive_in_postgres,
     );
 }
@@ -131,4 +132,22 @@ fn unique_values_that_move_between_chunks_arrive_in_postgres(lab: &Lab) -> Resul
     );
     job.until_sink_has(&keys, "2")?;
     job.ensure_no_snapshot_repeated()
+}
+
+/// A chunk has about 8,000 of these rows.
+fn integer_keys_are_cut_through_runs_gaps_and_the_ends_of_their_range(lab: &Lab) -> Result<()> {
+    let pair = lab.pair()?;
+    let (some, body) = (numbers(9000), "REPEAT('x', 1000)");
+    pair.run(&format!(
+        "CREATE TABLE low (id BIGINT PRIMARY KEY, body TEXT);
+         INSERT INTO low SELECT -9223372036854775808 + CAST(n AS SIGNED), {body} FROM {some};
+         INSERT INTO low SELECT n * 1000003, {body} FROM {some};
+         CREATE TABLE high (id BIGINT UNSIGNED, body TEXT, PRIMARY KEY (id DESC));
+         INSERT INTO high SELECT 18446744073709551615 - n + 1, {body} FROM {some}"
+    ))?;
+    let mut job = pair.job()?;
+    job.start()?;
+    job.converge()?;
+    job.says("verify", 0, &["the sink equals the source"])
+        .map(drop)
 }

@@ -11,9 +11,9 @@ use tailrace_core::{
     fault::{Fault, Reason, Remedy, Result, Side},
     lookout::{Alarm, Lookout},
     position::Position,
-    row::{Row, RowBuilder},
+    row::{Row, RowBuilder, Value},
     snapshot::{Checksum, KeyRange, RowBatcher, SnapshotReader},
-    table::TableName,
+    table::{DataType, TableName},
     target::Target,
 };
 use tokio::{sync::mpsc, time::sleep};
@@ -32,6 +32,8 @@ use crate::{
 };
 
 const MOST_ROWS_IN_A_CHUNK: u64 = 1_000_000;
+/// A run of integers is a chunk if the table has more than half of its last so many.
+const SAMPLED_KEYS: u64 = 1000;
 
 /// One connection that reads tables, a chunk at a time or from one consistent snapshot.
 pub struct TableReader {
@@ -89,27 +91,41 @@ impl SnapshotReader for TableReader {
         after: Option<&Row>,
         bytes: u64,
     ) -> Result<Option<Row>> {
-        let key = select::cutting_columns(target);
-        if key.is_empty() {
+        if select::cutting_columns(target).is_empty() {
             return Ok(None);
         }
         let rows = (bytes / self.average_row_bytes(target).await?).clamp(1, MOST_ROWS_IN_A_CHUNK);
-        let skipped = rows - 1;
         let rest = KeyRange {
             after: after.cloned(),
             through: None,
         };
-        let mut query = select::query(&key, target, &rest, self.origin.dialect.mariadb)?;
-        let order = sql::names(key.iter().map(|column| &column.name));
-        sql::put(&mut query, &format!(" ORDER BY {order} LIMIT {skipped}, 1"));
-        let lookout = self.lookout_of_its_own(target);
-        let found = self.conn.query_first::<mysql_async::Row, _>(query).await;
-        let found = found.map_err(|error| self.origin.server.fault(error));
-        let Some(last) = self.explain(lookout, found)? else {
-            return Ok(None);
-        };
-        let bound = select::read_row(&key, &last, &mut RowBuilder::default());
-        Ok(Some(bound.ok_or_else(|| unreadable(target))?))
+        // Counting the rows off reads them a second time. A run of so many integers has no more.
+        if has_integer_key(target) && rows > 4 * SAMPLED_KEYS {
+            let first = self.key_in(target, &rest, 0).await?;
+            if let Some(Value::Int(first)) = first.as_ref().map(|key| key.get(0)) {
+                let last = (first + i128::from(rows) - 1).min(u64::MAX.into());
+                let key = |number| Some(Row::from_iter([Value::Int(number)]));
+                let beyond = KeyRange {
+                    after: key(last),
+                    through: None,
+                };
+                if self.key_in(target, &beyond, 0).await?.is_none() {
+                    return Ok(None);
+                }
+                let sample = KeyRange {
+                    after: key(last - i128::from(SAMPLED_KEYS)),
+                    through: key(last),
+                };
+                if self
+                    .key_in(target, &sample, SAMPLED_KEYS / 2)
+                    .await?
+                    .is_some()
+                {
+                    return Ok(key(last));
+                }
+            }
+        }
+        self.key_in(target, &rest, rows - 1).await
     }
 
     async fn begin_consistent(&mut self, targets: &[Arc<Target>]) -> Result<Position> {
@@ -273,6 +289,27 @@ impl TableReader {
         batcher.finish().await
     }
 
+    /// The key that follows so many others in the range.
+    async fn key_in(
+        &mut self,
+        target: &Target,
+        range: &KeyRange,
+        skipped: u64,
+    ) -> Result<Option<Row>> {
+        let key = select::cutting_columns(target);
+        let mut query = select::query(&key, target, range, self.origin.dialect.mariadb)?;
+        let order = sql::names(key.iter().map(|column| &column.name));
+        sql::put(&mut query, &format!(" ORDER BY {order} LIMIT {skipped}, 1"));
+        let lookout = self.lookout_of_its_own(target);
+        let found = self.conn.query_first::<mysql_async::Row, _>(query).await;
+        let found = found.map_err(|error| self.origin.server.fault(error));
+        let Some(last) = self.explain(lookout, found)? else {
+            return Ok(None);
+        };
+        let bound = select::read_row(&key, &last, &mut RowBuilder::default());
+        Ok(Some(bound.ok_or_else(|| unreadable(target))?))
+    }
+
     /// From a sample that is taken once. It is at least 1.
     async fn average_row_bytes(&mut self, target: &Target) -> Result<u64> {
         if let Some(&bytes) = self.row_bytes.get(&target.id) {
@@ -294,6 +331,13 @@ impl TableReader {
         self.row_bytes.insert(target.id, bytes);
         Ok(bytes)
     }
+}
+
+fn has_integer_key(target: &Target) -> bool {
+    let [column] = target.key[..] else {
+        return false;
+    };
+    matches!(target.def.columns[column].data_type, DataType::Int { .. })
 }
 
 /// Ends the readers once the probe has had to queue, as the application's queries then do.
