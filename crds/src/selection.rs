@@ -40,6 +40,12 @@ enum Side {
     Regex(NameRegex),
 }
 
+/// The pattern that matches only this table.
+pub fn exact_pattern(schema: &str, table: &str) -> String {
+    let [schema, table] = [schema, table].map(|name| name.replace('`', "``"));
+    format!("`{schema}`.`{table}`")
+}
+
 impl Patterns {
     /// Finds the mistakes that [`Self::new`] would, and holds the patterns to their limits. It
     /// compiles nothing.

@@ -41,6 +41,7 @@ mod postgres_harm;
 mod postgres_pooler;
 mod postgres_sink;
 mod postgres_source;
+mod postgres_tables;
 mod progress;
 mod records;
 mod recovery;
@@ -493,6 +494,7 @@ fn main() -> Result<ExitCode> {
         routing::add,
         oracle::add,
         postgres_source::add,
+        postgres_tables::add,
         postgres_sink::add,
         postgres_cases::add,
         migrations::add,

@@ -1,19 +1,23 @@
 //! Other names in the sink, shards that merge, and a sink on the source's own server.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde_json::json;
 use tailrace_e2e::{
     job::Job,
     mysql::{Flavor, GTIDS, MySql},
+    workload::numbers,
 };
 
-use crate::{Lab, Suite, tests};
+use crate::{Lab, Suite, shop::under_traffic, tests};
 
 pub fn add(suite: &mut Suite) {
     tests!(suite:
         table_templates_reach_into_ddl_on_one_server,
         shards_merge_through_staggered_alters,
         shards_that_share_a_key_are_reported,
+        values_that_an_alter_changes_reach_a_shared_target,
+        a_shard_that_changes_while_it_is_written_again_ends_equal,
+        changed_values_of_a_shard_with_no_key_are_reported,
     );
 }
 
@@ -61,6 +65,10 @@ fn table_templates_reach_into_ddl_on_one_server(_: &Lab) -> Result<()> {
     job.ensure_no_snapshot_repeated()
 }
 
+fn merging() -> serde_json::Value {
+    json!({"routes": [{"match": ["*./t_\\d+/"], "table": "t", "shared": true}]})
+}
+
 fn shards(lab: &Lab, second_key: u32) -> Result<(crate::Pair, serde_json::Value)> {
     let pair = lab.pair()?;
     pair.run(&format!(
@@ -68,10 +76,7 @@ fn shards(lab: &Lab, second_key: u32) -> Result<(crate::Pair, serde_json::Value)
          t_1;
          INSERT INTO t_1 VALUES (1, 1, 'a'); INSERT INTO t_2 VALUES ({second_key}, 2, 'b')"
     ))?;
-    Ok((
-        pair,
-        json!({"routes": [{"match": ["*./t_\\d+/"], "table": "t", "shared": true}]}),
-    ))
+    Ok((pair, merging()))
 }
 
 fn shards_merge_through_staggered_alters(lab: &Lab) -> Result<()> {
@@ -125,4 +130,92 @@ fn shards_that_share_a_key_are_reported(lab: &Lab) -> Result<()> {
     let mut job = pair.job()?.with(routes);
     job.start()?;
     job.until_logged("tables that share a target must not share keys")
+}
+
+fn values_that_an_alter_changes_reach_a_shared_target(lab: &Lab) -> Result<()> {
+    let pair = lab.pair()?;
+    pair.run(
+        "CREATE TABLE t_1 (id INT PRIMARY KEY, n INT, price DECIMAL(5,2), name TEXT);
+         CREATE TABLE t_2 LIKE t_1; CREATE TABLE t_3 LIKE t_1;
+         INSERT INTO t_1 VALUES (1, NULL, 1.25, 'a'); INSERT INTO t_2 VALUES (2, NULL, 2.25, 'b');
+         INSERT INTO t_3 VALUES (3, NULL, 3.25, 'c')",
+    )?;
+    let mut job = pair.job()?.with(merging());
+    let merged = |columns| format!("SELECT {columns} FROM {}.t ORDER BY id", pair.schema);
+    job.start()?;
+    job.settle()?;
+
+    pair.run("ALTER TABLE t_1 MODIFY n SMALLINT")?;
+    let result = job.state_folder().join("verified/_altered.json");
+    job.until("a comparison", |_| Ok(std::fs::metadata(&result)?))?;
+    // The rows that a policy keeps are not the repair's to remove.
+    pair.run("TRUNCATE t_3; SET sql_mode = ''; ALTER TABLE t_1 MODIFY n INT NOT NULL")?;
+    job.until_sink_has(&merged("id, IFNULL(n, '-')"), "1,0 2,- 3,-")?;
+    job.settle()?;
+    pair.run("ALTER TABLE t_2 MODIFY price DECIMAL(5,1)")?;
+    job.until_sink_has(&merged("price"), "1.25 2.30 3.25")?;
+    job.settle()?;
+
+    // It is killed with the ALTER in its checkpoint, and the next run is to end at once.
+    job.terminate()?;
+    pair.run("ALTER TABLE t_2 RENAME COLUMN name TO title")?;
+    job.start_with(&[("TAILRACE_CRASH_AT", "steps-queued")])?;
+    ensure!(job.wait()? == 137, "{}", job.log());
+    job.spec["source"]["stop"] = json!({"position": pair.source.value("SELECT @@gtid_executed")?});
+    job.start()?;
+    ensure!(job.wait()? == 0, "{}", job.log());
+    let titles = pair.sink.rows(&merged("IFNULL(title, '-')"))?.concat();
+    ensure!(titles == ["-", "b", "-"], "{titles:?}");
+    Ok(())
+}
+
+fn a_shard_that_changes_while_it_is_written_again_ends_equal(lab: &Lab) -> Result<()> {
+    let (source, sink) = (lab.database("8.4")?, lab.database("pg-sink-18")?);
+    let setup = format!(
+        "CREATE TABLE t_1 (id INT PRIMARY KEY, n INT, price DECIMAL(9,2), body TEXT);
+         CREATE TABLE t_2 LIKE t_1; INSERT INTO t_2 VALUES (0, 0, 0.25, '');
+         INSERT INTO t_1 SELECT n, 0, n + 0.25, REPEAT('x', 1000) FROM {}",
+        numbers(9000)
+    );
+    let mut job = lab.job(&*source, &*sink, &setup)?.with(merging());
+    let schema = job.schema.clone();
+    job.start()?;
+    job.settle()?;
+    let churn = |number: u32| {
+        let (gone, changed) = (2 + number, 9000 - number);
+        let changes = format!(
+            "DELETE FROM t_1 WHERE id = {gone}; UPDATE t_1 SET n = n + 1 WHERE id = {changed}"
+        );
+        source.within(&schema, &changes)
+    };
+    under_traffic(churn, |_| {
+        source.within(&schema, "ALTER TABLE t_1 MODIFY price DECIMAL(9,0)")?;
+        job.until_logged("an ALTER changed its values")?;
+        job.start()?;
+        let unrounded = format!("SELECT id FROM {schema}.t WHERE price <> id");
+        job.until_sink_has(&unrounded, "0")
+    })?;
+    job.agree(
+        &format!("SELECT id, n FROM {schema}.t_1 ORDER BY id"),
+        &format!("SELECT id, n FROM {schema}.t WHERE id > 0 ORDER BY id"),
+    )?;
+    job.ensure_no_snapshot_repeated()
+}
+
+fn changed_values_of_a_shard_with_no_key_are_reported(lab: &Lab) -> Result<()> {
+    let pair = lab.pair()?;
+    pair.run(
+        "CREATE TABLE t_1 (price DECIMAL(5,2)); CREATE TABLE t_2 LIKE t_1;
+         INSERT INTO t_1 VALUES (1.25); INSERT INTO t_2 VALUES (2.25)",
+    )?;
+    let mut job = pair.job()?.with(merging());
+    job.start()?;
+    job.settle()?;
+    pair.run("ALTER TABLE t_1 MODIFY price DECIMAL(5,1)")?;
+    let status = job.until_status("a stale table", |status| {
+        status["staleTables"][0]["table"] == format!("{}.t_1", pair.schema)
+    })?;
+    let withheld = status["withheldChanges"].to_string();
+    ensure!(withheld.contains("add a `recopy` operation"), "{withheld}");
+    Ok(())
 }

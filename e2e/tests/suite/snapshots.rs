@@ -15,6 +15,7 @@ pub fn add(suite: &mut Suite) {
         load_data_is_used_and_its_warnings_do_not_pass,
         plain_indexes_are_built_after_the_rows,
         integer_keys_are_cut_through_runs_gaps_and_the_ends_of_their_range,
+        only_sparse_integer_keys_are_counted_off,
         unique_values_that_move_between_chunks_arrive_in_postgres,
     );
 }
@@ -150,4 +151,27 @@ fn integer_keys_are_cut_through_runs_gaps_and_the_ends_of_their_range(lab: &Lab)
     job.converge()?;
     job.says("verify", 0, &["the sink equals the source"])
         .map(drop)
+}
+
+fn only_sparse_integer_keys_are_counted_off(lab: &Lab) -> Result<()> {
+    let source = MySql::source(Flavor::MySql84, &["--general-log=ON", "--log-output=TABLE"])?;
+    let sink = lab.server("sink")?;
+    let setup = format!(
+        "CREATE TABLE dense (id INT PRIMARY KEY, body TEXT); CREATE TABLE sparse LIKE dense;
+         INSERT INTO dense SELECT n, REPEAT('x', 1000) FROM {};
+         INSERT INTO sparse SELECT 10 * id, body FROM dense",
+        numbers(9000)
+    );
+    let mut job = lab.job(&source, &*sink, &setup)?;
+    job.start()?;
+    job.converge()?;
+    let counts_off = |table| statements(&source, &format!("SELECT %`{table}`% LIMIT ____, 1"));
+    let (of_dense, of_sparse) = (counts_off("dense")?, counts_off("sparse")?);
+    ensure!(
+        of_dense.is_empty() && !of_sparse.is_empty(),
+        "{of_dense:?}, {of_sparse:?}"
+    );
+    let later_chunks = statements(&source, "SELECT %`body`%`dense`% WHERE %")?;
+    ensure!(later_chunks.len() == 2, "{later_chunks:?}");
+    Ok(())
 }

@@ -172,6 +172,8 @@ pub enum Writes {
     AllOrDifferences(Vec<TableName>),
     /// Those with the wrong keys, once the rows with the extra ones are removed.
     Keys { wrong: Vec<Row>, extra: Vec<Row> },
+    /// All of them, each over the row that the sink has with its key.
+    EveryKey,
 }
 
 /// From a worker to the coordinator.

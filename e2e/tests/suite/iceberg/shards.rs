@@ -21,6 +21,7 @@ pub fn add(suite: &mut Suite) {
     );
     lake_test!(suite, a_stopped_shard_excuses_deleted_rows_and_no_rollback, Sample: [(MYSQL, Folder, 2)]);
     lake_test!(suite, shards_with_one_key_stop_and_lose_no_row, Sample: [(MYSQL, Folder, 2)]);
+    lake_test!(suite, values_that_an_alter_changes_in_a_shard_are_written_again, Sample: [(MYSQL, Folder, 3)]);
 }
 
 fn transformed_shards_share_a_table(job: &mut LakeJob<'_>) -> Result<()> {
@@ -141,4 +142,16 @@ fn a_stopped_shard_excuses_deleted_rows_and_no_rollback(job: &mut LakeJob<'_>) -
     job.start()?;
     until_said(job, &second)?;
     until_shared(job, &rows(&[2, 3]))
+}
+
+fn values_that_an_alter_changes_in_a_shard_are_written_again(job: &mut LakeJob<'_>) -> Result<()> {
+    begin_with_two_shards(job)?;
+    write(job, "ALTER TABLE t_1 ADD n INT; ALTER TABLE t_2 ADD n INT")?;
+    write(
+        job,
+        "SET sql_mode = ''; ALTER TABLE t_1 MODIFY n INT NOT NULL",
+    )?;
+    until_shared(job, &[json!({"id": 1, "n": 0}), json!({"id": 2})])?;
+    write(job, "UPDATE t_1 SET n = 1")?;
+    until_shared(job, &[json!({"id": 1, "n": 1}), json!({"id": 2})])
 }

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, sync::Arc};
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use tailrace_core::{
     fault::{Fault, Reason, Result},
-    lake::{Draft, Lake, Landing, Mark, Standing},
+    lake::{Draft, Lake, Landing, Mark},
     sink::{Defect, Sink},
     table::TableName,
 };
@@ -75,6 +75,7 @@ impl Publisher {
             leaving: BTreeSet::new(),
         })
     }
+
     /// Returns what came of each.
     pub async fn make_all(&self, commits: &[Commit]) -> Result<Vec<Outcome>> {
         let Some(first) = commits.first() else {
@@ -180,10 +181,10 @@ impl Publisher {
         draft.commit(&commit.label).await
     }
 
-    /// `None` if there is no such table.
-    async fn standing(&self, table: &TableName) -> Result<Option<Standing>> {
+    /// That of the last commit that any job made to the table, if there is such a table.
+    async fn mark(&self, table: &TableName) -> Result<Option<Mark>> {
         match self.lake.draft(table).await? {
-            Some(mut draft) => draft.standing().await.map(Some),
+            Some(mut draft) => Ok(draft.standing().await?.mark),
             None => Ok(None),
         }
     }
@@ -195,8 +196,8 @@ impl Publisher {
         let mut tables = sink.staging.dropped.clone();
         tables.extend(sink.owned.keys().cloned());
         for table in tables {
-            let found = match self.standing(&table).await {
-                Ok(standing) => standing.and_then(|standing| standing.mark),
+            let found = match self.mark(&table).await {
+                Ok(mark) => mark,
                 Err(fault) if fault.needs_person() => None,
                 Err(fault) => return Err(fault),
             };
@@ -217,19 +218,27 @@ impl Publisher {
     }
 
     async fn audit_one(&self, expected: Expectation) -> Result<Option<(TableName, Defect)>> {
-        let table = expected.table;
-        let is_needed = !expected.is_dropped && !self.leaving.contains(&table);
-        let defect = match self.standing(&table).await {
-            Ok(None) => Some(Defect::Missing),
-            Ok(Some(found)) => expected
-                .mark
-                .and_then(|mark| verdict::defect(&table, &found, &mark, expected.allows_edits)),
+        let is_needed = !expected.is_dropped && !self.leaving.contains(&expected.table);
+        let defect = match self.defect(&expected).await {
+            Ok(defect) => defect,
             Err(fault) if fault.reason == Reason::TargetMisfit => {
                 Some(Defect::Unfaithful(fault.message))
             }
             Err(fault) if fault.needs_person() && !is_needed => None,
             Err(fault) => return Err(fault),
         };
-        Ok(defect.map(|defect| (table, defect)))
+        Ok(defect.map(|defect| (expected.table, defect)))
+    }
+
+    async fn defect(&self, expected: &Expectation) -> Result<Option<Defect>> {
+        let table = &expected.table;
+        let Some(mut draft) = self.lake.draft(table).await? else {
+            return Ok(Some(Defect::Missing));
+        };
+        let Some(mark) = &expected.mark else {
+            return Ok(None);
+        };
+        let found = draft.standing().await?;
+        Ok(verdict::defect(table, &found, mark, expected.allows_edits))
     }
 }

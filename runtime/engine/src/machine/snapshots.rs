@@ -174,6 +174,8 @@ impl SnapshotScheduler {
                 wrong: planned.wrong_keys.clone(),
                 extra: planned.extra_keys.clone(),
             };
+        } else if snapshot.is_repair && !snapshot.consistent {
+            writes = Writes::EveryKey;
         }
         Some(Chunk {
             step,

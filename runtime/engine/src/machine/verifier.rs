@@ -1,11 +1,12 @@
-//! Has tables compared with the source, for an operation or on the spec's schedule, one run at a
-//! time. A run that repairs compares again afterwards, so it ends well only on equal tables.
+//! Has tables compared with the source, for an operation, after an ALTER or on the spec's schedule, one
+//! run at a time. A run that repairs compares again afterwards, so it ends well only on equal tables.
 
 use std::{collections::BTreeSet, time::Duration};
 
 use tailrace_core::fault::{Remedy, Result};
 use tailrace_crds::{
     operation::{Operation, OperationState},
+    selection::exact_pattern,
     spec::Verify,
     status::{Verification, rfc3339},
 };
@@ -16,7 +17,7 @@ use super::{
     recorded::Recorded,
 };
 use crate::{
-    planner::Planner,
+    planner::{Altered, Planner},
     state::step::Work,
     stored::paths,
     verify::{self, Verdict},
@@ -36,6 +37,8 @@ struct Run {
     request: VerifyRequest,
     repairs_left: u32,
     is_comparing: bool,
+    /// The tables that it is for, if ALTERs called for it.
+    altered: Vec<Altered>,
 }
 
 impl Verifier {
@@ -56,7 +59,9 @@ impl Verifier {
     ) {
         if self.run.is_none() {
             let asked = pending.iter().find_map(|operation| Run::of(operation));
-            self.run = asked.or_else(|| self.scheduled_run(planner, now_ms));
+            self.run = asked
+                .or_else(|| Run::after_alters(planner))
+                .or_else(|| self.scheduled_run(planner, now_ms));
         }
         if let Some(run) = &mut self.run
             && !run.is_comparing
@@ -90,6 +95,14 @@ impl Verifier {
         let Some(mut run) = self.run.take() else {
             return Ok(());
         };
+        if !run.altered.is_empty() {
+            let verdicts = result.map(|found| found.verdicts).unwrap_or_else(|fault| {
+                tracing::warn!("the comparison after an ALTER failed: {fault}");
+                Vec::new()
+            });
+            planner.altered_tables_compared(run.altered, &verdicts);
+            return Ok(());
+        }
         let is_scheduled = run.request.name == paths::SCHEDULED;
         let (unequal, message) = match result {
             // A scheduled run comes again by itself, and must not keep the job from streaming.
@@ -159,12 +172,26 @@ impl Run {
             request: VerifyRequest {
                 name: name.into(),
                 patterns,
-                is_throttled: name == paths::SCHEDULED,
+                is_throttled: [paths::SCHEDULED, paths::ALTERED].contains(&name),
                 earlier: Vec::new(),
             },
             repairs_left: if repairs { MOST_REPAIRS } else { 0 },
             is_comparing: false,
+            altered: Vec::new(),
         }
+    }
+
+    fn after_alters(planner: &Planner) -> Option<Self> {
+        let altered = planner.altered_tables();
+        if altered.is_empty() || planner.has_repairs() {
+            return None;
+        }
+        let pattern = |Altered { name, .. }: &Altered| exact_pattern(&name.schema, &name.table);
+        let patterns = altered.iter().map(pattern).collect();
+        Some(Self {
+            altered,
+            ..Self::new(paths::ALTERED, patterns, false)
+        })
     }
 
     fn of(operation: &Operation) -> Option<Self> {

@@ -80,15 +80,7 @@ impl Planner {
                         "the rows of a dropped or truncated partition stay in the sink",
                     );
                 }
-                if let Some(column) = mirroring::coerced_column(&new, effects)
-                    && !self.scope.sink.is_append_only
-                {
-                    let note = format!(
-                        "values of {column} that the ALTER may have coerced stay as they were in \
-                         the sink; a `verify` operation with `repair` mends them"
-                    );
-                    self.withhold(&name, &note);
-                }
+                self.note_changed_values(&name, (&old, &new), effects);
                 // The other shards wait too, since their open transactions would keep the ALTER
                 // from its lock.
                 affected.extend(self.shards_past_snapshot(&target.name));

@@ -137,6 +137,7 @@ impl Planner {
                 self.state.tables.remove(name);
                 self.drop_staged_of(name);
                 self.state.sink.stale.remove(name);
+                self.state.sink.altered.remove(name);
             }
             self.note_redefined(&group);
         }

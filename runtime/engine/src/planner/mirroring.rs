@@ -135,6 +135,27 @@ pub fn coerced_column<'a>(new: &Destination, effects: &'a AlterEffects) -> Optio
         })
 }
 
+/// Whether a row may now have, under one of its columns' names, a value that the sink was not sent.
+pub fn may_change_values(old: &Destination, new: &Destination, effects: &AlterEffects) -> bool {
+    let (before, after) = (old.target.as_read(), new.target.as_read());
+    let may_change = |now: &Column| {
+        let is_renamed = effects
+            .renamed_columns
+            .iter()
+            .any(|(_, to)| *to == now.name);
+        let is_replaced = effects.added_columns.contains(&now.name);
+        is_renamed
+            || column(&before.def, &now.name)
+                .is_some_and(|then| is_replaced || !keeps_values(then, now))
+    };
+    let mut carried = after
+        .def
+        .columns
+        .iter()
+        .filter(|now| carries(new, &now.name));
+    coerced_column(new, effects).is_some() || carried.any(may_change)
+}
+
 /// Whether the sink gets the source's column as it is.
 fn carries(destination: &Destination, name: &str) -> bool {
     match &destination.mapping {

@@ -14,6 +14,7 @@
 //! | `transitions`, `snapshots`, `edits` | The changes that do not come from the log |
 //! | `asides`, `completion` | Where a snapshot is loaded, and how it takes effect |
 //! | `repairs` | When comparing a table with the source can spare it a snapshot |
+//! | `altered` | How a shared target gets the values that an ALTER changed |
 //! | `cascades`, `parents` | What the source's foreign keys did, which the log does not show |
 //! | `pauses` | When a table is paused, and when it streams again |
 //! | `steps` | What a step is to do in its turn, and what its result means |
@@ -21,6 +22,7 @@
 //! | `masking` | What transforms hide, wherever else it may turn up |
 
 mod alter;
+mod altered;
 mod asides;
 mod cascades;
 mod completion;
@@ -60,6 +62,7 @@ use tailrace_crds::{
     status::{LIST_LIMIT, TableNote},
 };
 
+pub use self::altered::Altered;
 use self::links::Cascades;
 use crate::{
     scope::{Destination, Scope},
@@ -122,6 +125,8 @@ struct Agenda {
     doubted: BTreeMap<TableName, Destination>,
     /// What a comparison has found wrong.
     repairs: Vec<Repair>,
+    /// The altered tables that it did not find equal.
+    rewrites: Vec<Altered>,
     /// The sink's tables that had rows when their sources were described.
     occupied: BTreeSet<TableName>,
     /// The tables that are to be watched, once the source has described them.

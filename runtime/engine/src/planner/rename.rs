@@ -116,6 +116,7 @@ impl Planner {
         }
         move_names(&mut self.state.sink.leftovers, mirrored);
         move_names(&mut self.state.sink.stale, mirrored);
+        move_names(&mut self.state.sink.altered, mirrored);
         move_names(&mut self.state.sink.written_over, mirrored);
         self.move_foreign_keys(all);
         self.note_redefined(&affected);

@@ -134,7 +134,7 @@ impl Planner {
         Ok(true)
     }
 
-    fn push_repair(&mut self, tables: BTreeSet<TableName>, snapshot: Snapshot) {
+    pub(super) fn push_repair(&mut self, tables: BTreeSet<TableName>, snapshot: Snapshot) {
         self.push_step(tables.clone(), Work::Snapshot(snapshot));
         for name in &tables {
             self.open_pause(name);
@@ -161,7 +161,7 @@ impl Planner {
     }
 
     pub fn has_repairs(&self) -> bool {
-        !self.agenda.repairs.is_empty()
+        !self.agenda.repairs.is_empty() || !self.agenda.rewrites.is_empty()
     }
 
     pub(super) fn begin_repairs(&mut self) -> Result<()> {
@@ -175,7 +175,7 @@ impl Planner {
                 self.begin_repair_of_keys(repair)?;
             }
         }
-        Ok(())
+        self.begin_rewrites()
     }
 
     fn begin_repair_of_keys(
@@ -199,9 +199,7 @@ impl Planner {
             return Ok(());
         };
         let may_compare_all = tables.iter().all(|name| self.may_empty(name, Given::All));
-        let is_tied = self
-            .cascading_keys()
-            .any(|(child, _)| tables.contains(child));
+        let is_tied = self.has_cascades(&tables);
         if (needs_position || !is_complete) && may_compare_all {
             self.doubt(first, "a comparison found rows that differ");
             return Ok(());
@@ -247,6 +245,11 @@ impl Planner {
             self.push_repair(tables, snapshot);
         }
         Ok(())
+    }
+
+    pub(super) fn has_cascades(&self, group: &BTreeSet<TableName>) -> bool {
+        self.cascading_keys()
+            .any(|(child, _)| group.contains(child))
     }
 
     /// With no key, a second snapshot would stand beside the first.

@@ -226,6 +226,7 @@ impl Planner {
             return;
         };
         self.agenda.doubted.remove(name);
+        self.state.sink.altered.remove(name);
         self.note_redefined(&group);
         self.abandon_snapshot(&group);
         if !was_past_snapshot {

@@ -14,7 +14,6 @@ use tailrace_core::{
     ddl::{Aside, DdlAction},
     lake::{Label, Mark, Staged},
     position::Position,
-    sink::Defect,
     table::TableName,
 };
 use tailrace_crds::spec::ExistingRows;
@@ -153,22 +152,9 @@ impl Planner {
     }
 
     /// For a table that is not as the job left it, and that is to get a new snapshot if anything.
-    /// Returns the sources that this concerns.
-    pub(super) fn void_staged(&mut self, target: &TableName, defect: &Defect) -> Vec<TableName> {
+    pub(super) fn void_staged(&mut self, target: &TableName) {
         self.state.sink.staging.forget(target);
         self.interim.voided.insert(target.clone());
-        let tables = &self.state.tables;
-        // A snapshot that is yet to begin would take the table as it finds it.
-        let is_concerned = |name: &&TableName| {
-            tables.def(name).is_some()
-                || matches!(defect, Defect::Unfaithful(_))
-                || self.is_doubted(name)
-        };
-        tables
-            .sources_of(target)
-            .filter(is_concerned)
-            .cloned()
-            .collect()
     }
 
     /// For a table that leaves the job while it is not whole.

@@ -86,18 +86,25 @@ impl Planner {
         self.resnapshot_with_successors(removed.tables, step, why);
     }
 
+    fn sources_with_defect(&self, target: &TableName, defect: &Defect) -> Vec<TableName> {
+        let tables = &self.state.tables;
+        let mut sources = Vec::new();
+        for name in tables.sources_of(target) {
+            // A snapshot that is yet to begin takes a lake's table as it finds it.
+            let would_keep_it = self.scope.sink.is_staged
+                && (matches!(defect, Defect::Unfaithful(_)) || self.is_doubted(name));
+            if tables.def(name).is_some() || would_keep_it {
+                sources.push(name.clone());
+            }
+        }
+        sources
+    }
+
     fn repair_defect(&mut self, target: &TableName, defect: &Defect) {
-        let sources = if self.scope.sink.is_staged {
-            self.void_staged(target, defect)
-        } else {
-            let tables = &self.state.tables;
-            let sources = tables.sources_of(target);
-            sources
-                .filter(|name| tables.def(name).is_some())
-                .cloned()
-                .collect()
-        };
-        for name in &sources {
+        if self.scope.sink.is_staged {
+            self.void_staged(target);
+        }
+        for name in &self.sources_with_defect(target, defect) {
             match defect {
                 Defect::Unfaithful(why) => {
                     let mut remedy = format!("then add a `recopy` operation for {name}");

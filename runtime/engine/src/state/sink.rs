@@ -20,6 +20,8 @@ pub struct SinkState {
     /// Those of the leftovers that are so only because a snapshot was written over them. No row of
     /// theirs is one to keep.
     pub written_over: BTreeSet<TableName>,
+    /// The shards whose values an ALTER may have changed, and that are yet to be compared.
+    pub altered: BTreeSet<TableName>,
     /// The asides that may exist, each with its table.
     pub asides: BTreeMap<TableName, TableName>,
     /// Transactions that the sink may have though no ledger says so.

@@ -202,7 +202,7 @@ pub struct PlannedChunk {
     pub table: usize,
     pub after: Option<Row>,
     pub through: Option<Row>,
-    /// For a repair: the only keys to write, in the form that is compared.
+    /// For a repair: the only keys to write, in the form that is compared. With none, it writes all.
     pub wrong_keys: Vec<Row>,
     /// Those of them whose rows are removed first.
     pub extra_keys: Vec<Row>,

@@ -138,6 +138,8 @@ struct State {
     snapshots_repeated: u64,
     #[serde(default)]
     written_over: Vec<TableName>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    altered: Vec<TableName>,
     #[serde(default)]
     asides: Vec<(TableName, TableName)>,
     #[serde(default)]
@@ -194,6 +196,7 @@ impl Format<state::State> for State {
             snapshots_finished: snapshots.finished,
             snapshots_repeated: snapshots.repeated,
             written_over: Format::store(&sink.written_over),
+            altered: Format::store(&sink.altered),
             asides: Format::store(&sink.asides),
             watched: Format::store(watched),
             verifications: Some(Format::store(verifications)),
@@ -225,6 +228,7 @@ impl Format<state::State> for State {
                 leftovers: self.leftovers.load(),
                 stale: self.stale.load(),
                 written_over: self.written_over.load(),
+                altered: self.altered.load(),
                 asides: self.asides.load(),
                 unrecorded: self.unrecorded.load(),
                 is_ordered: self.ordered,

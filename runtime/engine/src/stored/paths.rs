@@ -9,6 +9,9 @@ pub const RECEIPT: &str = "committed";
 pub const REPAIR_REQUEST: &str = "repair-request";
 /// Stands for a scheduled comparison where an operation has its name, which cannot begin so.
 pub const SCHEDULED: &str = "_scheduled";
+/// Likewise for the comparison after an ALTER of a shard.
+pub const ALTERED: &str = "_altered";
+
 /// How the name of a repair request begins, which an operation's cannot.
 pub const REQUESTED: &str = "_repair-";
 

@@ -130,6 +130,11 @@ impl ChunkRunner {
             Writes::Keys { wrong, extra } => {
                 mend::run(&mut feed, &mut outlet, tables, wrong, extra).await?
             }
+            Writes::EveryKey => {
+                for table in &tables {
+                    mend::rewrite_rows(&mut feed, &mut outlet, table, |_| true).await?;
+                }
+            }
             Writes::AllOrDifferences(compared) => {
                 for table in tables {
                     if compared.contains(&table.target.source) {

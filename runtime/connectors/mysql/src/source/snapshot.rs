@@ -1,7 +1,7 @@
 //! Reads tables for their snapshot, in the value model that the binlog uses.
 //!
-//! Only the source can order its own keys, so chunk bounds are keys that it returned, and go back
-//! to it as literals. A read of the source gives way to DDL that waits for it, and the server
+//! Only the source can order its own keys, so chunk bounds are integers or keys that it returned, and go
+//! back to it as literals. A read of the source gives way to DDL that waits for it, and the server
 //! ends it if the job cannot (`guard.rs`).
 
 use std::{collections::HashMap, sync::Arc};
@@ -59,6 +59,15 @@ struct ConsistentSnapshot {
     _lock_guarded: Option<Guarded>,
 }
 
+/// What a table has of the integers that begin at its next key.
+enum Run {
+    /// All of its other keys are among them.
+    ToTheEnd,
+    /// Enough to make a chunk.
+    Through(Row),
+    Sparse,
+}
+
 #[async_trait]
 impl SnapshotReader for TableReader {
     async fn belong_to(&mut self, lineage: &str) -> Result<()> {
@@ -99,30 +108,11 @@ impl SnapshotReader for TableReader {
             after: after.cloned(),
             through: None,
         };
-        // Counting the rows off reads them a second time. A run of so many integers has no more.
         if has_integer_key(target) && rows > 4 * SAMPLED_KEYS {
-            let first = self.key_in(target, &rest, 0).await?;
-            if let Some(Value::Int(first)) = first.as_ref().map(|key| key.get(0)) {
-                let last = (first + i128::from(rows) - 1).min(u64::MAX.into());
-                let key = |number| Some(Row::from_iter([Value::Int(number)]));
-                let beyond = KeyRange {
-                    after: key(last),
-                    through: None,
-                };
-                if self.key_in(target, &beyond, 0).await?.is_none() {
-                    return Ok(None);
-                }
-                let sample = KeyRange {
-                    after: key(last - i128::from(SAMPLED_KEYS)),
-                    through: key(last),
-                };
-                if self
-                    .key_in(target, &sample, SAMPLED_KEYS / 2)
-                    .await?
-                    .is_some()
-                {
-                    return Ok(key(last));
-                }
+            match self.run_of_integers(target, &rest, rows).await? {
+                Run::ToTheEnd => return Ok(None),
+                Run::Through(last) => return Ok(Some(last)),
+                Run::Sparse => {}
             }
         }
         self.key_in(target, &rest, rows - 1).await
@@ -287,6 +277,36 @@ impl TableReader {
             batcher.push(row).await?;
         }
         batcher.finish().await
+    }
+
+    /// Counting rows off reads them a second time, and so many integers are the keys of no more.
+    async fn run_of_integers(
+        &mut self,
+        target: &Target,
+        rest: &KeyRange,
+        length: u64,
+    ) -> Result<Run> {
+        let first = self.key_in(target, rest, 0).await?;
+        let Some(Value::Int(first)) = first.as_ref().map(|key| key.get(0)) else {
+            return Ok(Run::Sparse);
+        };
+        let last = (first + i128::from(length) - 1).min(u64::MAX.into());
+        let key = |number| Row::from_iter([Value::Int(number)]);
+        let beyond = KeyRange {
+            after: Some(key(last)),
+            through: None,
+        };
+        if self.key_in(target, &beyond, 0).await?.is_none() {
+            return Ok(Run::ToTheEnd);
+        }
+        let sample = KeyRange {
+            after: Some(key(last - i128::from(SAMPLED_KEYS))),
+            through: Some(key(last)),
+        };
+        match self.key_in(target, &sample, SAMPLED_KEYS / 2).await? {
+            Some(_) => Ok(Run::Through(key(last))),
+            None => Ok(Run::Sparse),
+        }
     }
 
     /// The key that follows so many others in the range.
