@@ -5,9 +5,11 @@ TARGET := $(or $(CARGO_TARGET_DIR),target)
 
 .PHONY: demo test test-full test-upgrade test-package image package lint generate soak plant-bugs fuzz bench rust servers
 
+# The tests' dependencies have more features, so after `make test` only its own targets need no second build.
+DEMO_TARGETS ?= --bins
 demo: rust
 	scripts/install mysql-8.4 postgres-18
-	$(BUILD) --bins
+	$(BUILD) $(DEMO_TARGETS)
 	$(TARGET)/debug/demo
 
 # The cluster tests get the debug programs, packed as `make image` packs the release ones, which spares a second build.

@@ -17,7 +17,7 @@ pub fn add(suite: &mut Suite) {
         shards_that_share_a_key_are_reported,
         values_that_an_alter_changes_reach_a_shared_target,
         a_shard_that_changes_while_it_is_written_again_ends_equal,
-        changed_values_of_a_shard_with_no_key_are_reported,
+        a_shard_that_cannot_be_written_again_stops_only_if_its_values_changed,
     );
 }
 
@@ -135,7 +135,7 @@ fn shards_that_share_a_key_are_reported(lab: &Lab) -> Result<()> {
 fn values_that_an_alter_changes_reach_a_shared_target(lab: &Lab) -> Result<()> {
     let pair = lab.pair()?;
     pair.run(
-        "CREATE TABLE t_1 (id INT PRIMARY KEY, n INT, price DECIMAL(5,2), name TEXT);
+        "CREATE TABLE t_1 (id INT PRIMARY KEY, n INT, price DECIMAL(5,2), name VARCHAR(9));
          CREATE TABLE t_2 LIKE t_1; CREATE TABLE t_3 LIKE t_1;
          INSERT INTO t_1 VALUES (1, NULL, 1.25, 'a'); INSERT INTO t_2 VALUES (2, NULL, 2.25, 'b');
          INSERT INTO t_3 VALUES (3, NULL, 3.25, 'c')",
@@ -158,14 +158,14 @@ fn values_that_an_alter_changes_reach_a_shared_target(lab: &Lab) -> Result<()> {
 
     // It is killed with the ALTER in its checkpoint, and the next run is to end at once.
     job.terminate()?;
-    pair.run("ALTER TABLE t_2 RENAME COLUMN name TO title")?;
+    pair.run("ALTER TABLE t_2 DROP name; ALTER TABLE t_2 ADD name VARCHAR(9) DEFAULT 'new'")?;
     job.start_with(&[("TAILRACE_CRASH_AT", "steps-queued")])?;
     ensure!(job.wait()? == 137, "{}", job.log());
     job.spec["source"]["stop"] = json!({"position": pair.source.value("SELECT @@gtid_executed")?});
     job.start()?;
     ensure!(job.wait()? == 0, "{}", job.log());
-    let titles = pair.sink.rows(&merged("IFNULL(title, '-')"))?.concat();
-    ensure!(titles == ["-", "b", "-"], "{titles:?}");
+    let names = pair.sink.rows(&merged("name"))?.concat();
+    ensure!(names == ["a", "new", "c"], "{names:?}");
     Ok(())
 }
 
@@ -190,7 +190,7 @@ fn a_shard_that_changes_while_it_is_written_again_ends_equal(lab: &Lab) -> Resul
     };
     under_traffic(churn, |_| {
         source.within(&schema, "ALTER TABLE t_1 MODIFY price DECIMAL(9,0)")?;
-        job.until_logged("an ALTER changed its values")?;
+        job.until_logged("an ALTER may have changed its values")?;
         job.start()?;
         let unrounded = format!("SELECT id FROM {schema}.t WHERE price <> id");
         job.until_sink_has(&unrounded, "0")
@@ -202,20 +202,34 @@ fn a_shard_that_changes_while_it_is_written_again_ends_equal(lab: &Lab) -> Resul
     job.ensure_no_snapshot_repeated()
 }
 
-fn changed_values_of_a_shard_with_no_key_are_reported(lab: &Lab) -> Result<()> {
-    let pair = lab.pair()?;
-    pair.run(
-        "CREATE TABLE t_1 (price DECIMAL(5,2)); CREATE TABLE t_2 LIKE t_1;
-         INSERT INTO t_1 VALUES (1.25); INSERT INTO t_2 VALUES (2.25)",
-    )?;
-    let mut job = pair.job()?.with(merging());
-    job.start()?;
-    job.settle()?;
-    pair.run("ALTER TABLE t_1 MODIFY price DECIMAL(5,1)")?;
-    let status = job.until_status("a stale table", |status| {
-        status["staleTables"][0]["table"] == format!("{}.t_1", pair.schema)
-    })?;
-    let withheld = status["withheldChanges"].to_string();
-    ensure!(withheld.contains("add a `recopy` operation"), "{withheld}");
+fn a_shard_that_cannot_be_written_again_stops_only_if_its_values_changed(lab: &Lab) -> Result<()> {
+    for keys in [
+        "",
+        ", PRIMARY KEY (id, code)",
+        ", PRIMARY KEY (id), UNIQUE (code)",
+    ] {
+        let pair = lab.pair()?;
+        pair.run(&format!(
+            "CREATE TABLE t_1 (id INT, code VARCHAR(9) NOT NULL {keys}); CREATE TABLE t_2 LIKE t_1;
+             INSERT INTO t_1 VALUES (1, 'abc'); INSERT INTO t_2 VALUES (2, 'x')"
+        ))?;
+        let mut job = pair.job()?.with(merging());
+        job.start()?;
+        job.settle()?;
+        pair.run("ALTER TABLE t_1 MODIFY code VARCHAR(5) NOT NULL")?;
+        let result = job.state_folder().join("verified/_altered.json");
+        job.until("a comparison", |_| Ok(std::fs::metadata(&result)?))?;
+        job.settle()?;
+        pair.run("INSERT INTO t_1 VALUES (3, 'd')")?;
+        let codes = format!("SELECT code FROM {}.t ORDER BY id", pair.schema);
+        job.until_sink_has(&codes, "abc x d")?;
+
+        pair.run("SET sql_mode = ''; ALTER TABLE t_1 MODIFY code VARCHAR(2) NOT NULL")?;
+        job.until_status("a stopped shard", |status| {
+            let why = status["troubledTables"].to_string();
+            why.contains("may have changed its values") && why.contains("`recopy`")
+        })?;
+        job.until_sink_has(&codes, "abc x d")?;
+    }
     Ok(())
 }

@@ -484,7 +484,7 @@ impl Machine {
             && self.planner.queue().is_empty()
             && self.planner.tables().discards().is_empty()
             && self.operations.are_done(&self.planner)
-            && self.planner.altered_tables().is_empty()
+            && self.planner.altered_shards().is_empty()
     }
 
     fn publish(&mut self) {

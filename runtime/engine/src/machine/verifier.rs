@@ -37,7 +37,7 @@ struct Run {
     request: VerifyRequest,
     repairs_left: u32,
     is_comparing: bool,
-    /// The tables that it is for, if ALTERs called for it.
+    /// The shards that it is for, if ALTERs called for it.
     altered: Vec<Altered>,
 }
 
@@ -96,11 +96,14 @@ impl Verifier {
             return Ok(());
         };
         if !run.altered.is_empty() {
-            let verdicts = result.map(|found| found.verdicts).unwrap_or_else(|fault| {
-                tracing::warn!("the comparison after an ALTER failed: {fault}");
-                Vec::new()
-            });
-            planner.altered_tables_compared(run.altered, &verdicts);
+            let (verdicts, repairs) = match result {
+                Ok(found) => (found.verdicts, found.repairs),
+                Err(fault) => {
+                    tracing::warn!("the comparison after an ALTER failed: {fault}");
+                    (Vec::new(), Vec::new())
+                }
+            };
+            planner.altered_shards_compared(run.altered, &verdicts, &repairs);
             return Ok(());
         }
         let is_scheduled = run.request.name == paths::SCHEDULED;
@@ -182,7 +185,7 @@ impl Run {
     }
 
     fn after_alters(planner: &Planner) -> Option<Self> {
-        let altered = planner.altered_tables();
+        let altered = planner.altered_shards();
         if altered.is_empty() || planner.has_repairs() {
             return None;
         }

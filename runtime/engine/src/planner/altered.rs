@@ -1,10 +1,10 @@
 //! Brings a shared target up to date with an ALTER that may have changed a shard's values.
 //!
 //! The log does not show those values, and a new snapshot may not replace the target's rows. So the
-//! table is marked in the checkpoint, and compared with the source once the ALTER is in the sink. If
-//! that does not find it equal, a repair writes each of its rows again. Its changes are paused
-//! meanwhile and none is dropped, so no deleted row stays. The mark goes only with a verdict on the
-//! definition that the table still has, or in the transition that queues the repair.
+//! columns are noted in the checkpoint, and the shard is compared with the source once the ALTER is in
+//! the sink. Unless that clears it, a repair writes each of its rows again, or else it stops. Its
+//! changes are paused meanwhile and none is dropped, so no deleted row stays. The note goes only with
+//! a verdict on the definition that the shard still has, or as its repair or snapshot is queued.
 
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -15,13 +15,35 @@ use tailrace_core::{
 };
 use tailrace_crds::spec::Policy;
 
-use super::{Planner, mirroring};
-use crate::{scope::Destination, state::step::Snapshot, verify::Verdict};
+use super::{Asker, Planner, mirroring};
+use crate::{
+    scope::Destination,
+    state::step::Snapshot,
+    verify::{Repair, Verdict},
+};
 
-/// A marked table, as it was when its comparison began.
+const WHY: &str = "an ALTER may have changed its values, which the log does not show";
+
+/// A shard with changed columns, as it was when its comparison began.
 pub struct Altered {
     pub name: TableName,
     def: Arc<TableDef>,
+    columns: BTreeSet<String>,
+}
+
+impl Altered {
+    /// Rows that only the sink has are not the ALTER's doing.
+    fn is_cleared_by(&self, verdicts: &[Verdict], repairs: &[Repair]) -> bool {
+        let name = self.name.to_string();
+        let Some(verdict) = verdicts.iter().find(|own| own.tables.contains(&name)) else {
+            return false;
+        };
+        let mut left_out = verdict.columns_not_compared.iter();
+        let is_own = |repair: &&Repair| repair.sources.iter().any(|(name, _)| *name == self.name);
+        verdict.unverified.is_none()
+            && !left_out.any(|column| self.columns.contains(column))
+            && repairs.iter().filter(is_own).all(Repair::only_removes)
+    }
 }
 
 impl Planner {
@@ -35,87 +57,109 @@ impl Planner {
         if self.scope.sink.is_append_only {
             return;
         }
-        if self.scope.settings.policy == Policy::Evolve {
-            if mirroring::may_change_values(old, new, effects) {
-                self.state.sink.altered.insert(name.clone());
+        if self.scope.settings.policy != Policy::Evolve {
+            if let Some(column) = mirroring::coerced_columns(new, effects).next() {
+                let note = format!(
+                    "values of {column} that the ALTER may have coerced stay as they were in the \
+                     sink; a `verify` operation with `repair` mends them"
+                );
+                self.withhold(name, &note);
             }
-        } else if let Some(column) = mirroring::coerced_column(new, effects) {
-            let note = format!(
-                "values of {column} that the ALTER may have coerced stay as they were in the sink; \
-                 a `verify` operation with `repair` mends them"
-            );
-            self.withhold(name, &note);
+            return;
+        }
+        let mut shard = self.state.sink.altered.remove(name).unwrap_or_default();
+        let (before, after) = (&old.target.def, &new.target.def);
+        for column in &before.columns {
+            if after.find(&column.name).is_none() {
+                shard.former.insert(column.name.clone());
+            }
+        }
+        for column in &after.columns {
+            if shard.former.remove(&column.name) {
+                shard.changed.insert(column.name.clone());
+            }
+        }
+        shard
+            .changed
+            .extend(mirroring::changed_columns(old, new, effects));
+        if !shard.is_empty() {
+            self.state.sink.altered.insert(name.clone(), shard);
         }
     }
 
-    /// The marked tables that can be compared now, since all tables of their targets stream.
-    pub fn altered_tables(&self) -> Vec<Altered> {
+    /// Those that can be compared now, since all the shards of their targets stream.
+    pub fn altered_shards(&self) -> Vec<Altered> {
         let tables = &self.state.tables;
         let streams = |name: &TableName| {
             tables.def(name).is_some() && self.queue().of_table(name).next().is_none()
         };
         let mut altered = Vec::new();
-        for name in &self.state.sink.altered {
-            if let (Some(table), Some(def)) = (tables.get(name), tables.def(name))
+        for (name, shard) in &self.state.sink.altered {
+            if !shard.changed.is_empty()
+                && let (Some(table), Some(def)) = (tables.get(name), tables.def(name))
                 && tables.sources_of(&table.target).all(streams)
             {
-                let (name, def) = (name.clone(), def.clone());
-                altered.push(Altered { name, def });
+                altered.push(Altered {
+                    name: name.clone(),
+                    def: def.clone(),
+                    columns: shard.changed.clone(),
+                });
             }
         }
         altered
     }
 
     /// Takes what their comparison found, which is nothing if it failed.
-    pub fn altered_tables_compared(&mut self, altered: Vec<Altered>, verdicts: &[Verdict]) {
-        for table in altered {
-            let name = table.name.to_string();
-            // A column that other shards still lack is not compared.
-            let clears = |verdict: &Verdict| {
-                verdict.tables.contains(&name)
-                    && verdict.is_equal()
-                    && verdict.columns_not_compared.is_empty()
-            };
-            if !verdicts.iter().any(clears) {
-                self.agenda.rewrites.push(table);
-            } else if self.is_as_compared(&table) {
-                self.state.sink.altered.remove(&table.name);
+    pub fn altered_shards_compared(
+        &mut self,
+        altered: Vec<Altered>,
+        verdicts: &[Verdict],
+        repairs: &[Repair],
+    ) {
+        for shard in altered {
+            if !shard.is_cleared_by(verdicts, repairs) {
+                self.agenda.rewrites.push(shard);
+            } else if self.is_as_compared(&shard) {
+                self.state.sink.forget_changed_columns(&shard.name);
             }
         }
     }
 
-    /// If not, it stays marked and is compared again.
-    fn is_as_compared(&self, Altered { name, def }: &Altered) -> bool {
+    /// If not, it is compared again.
+    fn is_as_compared(&self, Altered { name, def, .. }: &Altered) -> bool {
         let now = self.state.tables.def(name);
         now.is_some_and(|now| Arc::ptr_eq(now, def)) && self.is_past_snapshot(name)
     }
 
     pub(super) fn begin_rewrites(&mut self) -> Result<()> {
-        for table in std::mem::take(&mut self.agenda.rewrites) {
-            if self.is_as_compared(&table) {
-                self.state.sink.altered.remove(&table.name);
-                self.begin_rewrite(table.name)?;
+        for shard in std::mem::take(&mut self.agenda.rewrites) {
+            if !self.is_as_compared(&shard) {
+                continue;
+            }
+            let destination = self.destination(&shard.name)?;
+            self.state.sink.forget_changed_columns(&shard.name);
+            if self.can_be_rewritten(&shard, &destination) {
+                self.begin_rewrite(shard.name, &destination);
+            } else {
+                self.resnapshot(&shard.name, Asker::Job, WHY);
             }
         }
         Ok(())
     }
 
-    fn begin_rewrite(&mut self, name: TableName) -> Result<()> {
-        let destination = self.destination(&name)?;
-        let group = self.group_of(&name);
-        if self.needs_position(&destination) || self.has_cascades(&group) {
-            let note = format!(
-                "an ALTER may have changed its values, and its rows cannot be written over those in \
-                 the sink; delete them from {}, then add a `recopy` operation",
-                destination.target.name
-            );
-            self.withhold(&name, &note);
-            self.state.sink.stale.insert(name);
-            return Ok(());
-        }
-        tracing::info!(
-            "repairing {name}: an ALTER changed its values, which the log does not show"
-        );
+    /// Whether each row would take the place of its old self, and of no other.
+    fn can_be_rewritten(&mut self, shard: &Altered, destination: &Destination) -> bool {
+        let target = &destination.target;
+        let mut key = target.key.iter().map(|&at| &target.def.columns[at].name);
+        let group = self.group_of(&shard.name);
+        !(key.any(|column| shard.columns.contains(column))
+            || (target.second_unique_key && self.scope.sink.has_constraints)
+            || self.needs_position(destination)
+            || self.has_cascades(&group))
+    }
+
+    fn begin_rewrite(&mut self, name: TableName, destination: &Destination) {
+        tracing::info!("repairing {name}: {WHY}");
         let target = destination.target.without_cascades(self.state.ids.take());
         let snapshot = Snapshot {
             targets: vec![Arc::new(target)],
@@ -123,7 +167,10 @@ impl Planner {
             is_repair: true,
             ..Snapshot::default()
         };
-        self.push_repair(BTreeSet::from([name]), snapshot);
-        Ok(())
+        let tables = BTreeSet::from([name]);
+        if self.scope.sink.is_staged {
+            self.note_pause_of_shards(&tables);
+        }
+        self.push_repair(tables, snapshot);
     }
 }

@@ -21,7 +21,7 @@ const CHARACTERS_IN_64_KIB: u32 = 16_383;
 /// The change from one definition to the next, if the sink can make it.
 pub fn plan(old: &Destination, new: &Destination, effects: &AlterEffects) -> Option<Mirroring> {
     if effects.removes_rows
-        || coerced_column(new, effects).is_some()
+        || coerced_columns(new, effects).next().is_some()
         || !knows_new_values(new, effects)
     {
         return None;
@@ -122,12 +122,15 @@ pub fn knows_new_values(new: &Destination, effects: &AlterEffects) -> bool {
     true
 }
 
-/// One whose values the source may have changed, and that the sink's rows come of.
-pub fn coerced_column<'a>(new: &Destination, effects: &'a AlterEffects) -> Option<&'a String> {
+/// Those whose values the source may have changed, and that the sink's rows come of.
+pub fn coerced_columns<'a>(
+    new: &'a Destination,
+    effects: &'a AlterEffects,
+) -> impl Iterator<Item = &'a String> {
     effects
         .coerced_columns
         .iter()
-        .find(|name| match &new.mapping {
+        .filter(|name| match &new.mapping {
             Some(mapping) => {
                 mapping.carries(name) || mapping.named().any(|column| column.name == **name)
             }
@@ -135,25 +138,28 @@ pub fn coerced_column<'a>(new: &Destination, effects: &'a AlterEffects) -> Optio
         })
 }
 
-/// Whether a row may now have, under one of its columns' names, a value that the sink was not sent.
-pub fn may_change_values(old: &Destination, new: &Destination, effects: &AlterEffects) -> bool {
+/// The names that the table had before too, and under which a row may now have another value.
+pub fn changed_columns(
+    old: &Destination,
+    new: &Destination,
+    effects: &AlterEffects,
+) -> Vec<String> {
     let (before, after) = (old.target.as_read(), new.target.as_read());
-    let may_change = |now: &Column| {
-        let is_renamed = effects
-            .renamed_columns
-            .iter()
-            .any(|(_, to)| *to == now.name);
-        let is_replaced = effects.added_columns.contains(&now.name);
-        is_renamed
-            || column(&before.def, &now.name)
-                .is_some_and(|then| is_replaced || !keeps_values(then, now))
-    };
-    let mut carried = after
-        .def
-        .columns
-        .iter()
-        .filter(|now| carries(new, &now.name));
-    coerced_column(new, effects).is_some() || carried.any(may_change)
+    let mut changed: Vec<_> = coerced_columns(new, effects).cloned().collect();
+    for now in &after.def.columns {
+        let Some(then) = column(&before.def, &now.name) else {
+            continue;
+        };
+        let is_another = effects.added_columns.contains(&now.name)
+            || effects
+                .renamed_columns
+                .iter()
+                .any(|(_, to)| *to == now.name);
+        if carries(new, &now.name) && (is_another || !keeps_values(then, now)) {
+            changed.push(now.name.clone());
+        }
+    }
+    changed
 }
 
 /// Whether the sink gets the source's column as it is.

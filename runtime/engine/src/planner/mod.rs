@@ -125,7 +125,7 @@ struct Agenda {
     doubted: BTreeMap<TableName, Destination>,
     /// What a comparison has found wrong.
     repairs: Vec<Repair>,
-    /// The altered tables that it did not find equal.
+    /// The altered shards that it did not clear.
     rewrites: Vec<Altered>,
     /// The sink's tables that had rows when their sources were described.
     occupied: BTreeSet<TableName>,

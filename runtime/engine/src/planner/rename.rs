@@ -116,7 +116,7 @@ impl Planner {
         }
         move_names(&mut self.state.sink.leftovers, mirrored);
         move_names(&mut self.state.sink.stale, mirrored);
-        move_names(&mut self.state.sink.altered, mirrored);
+        move_entries(&mut self.state.sink.altered, mirrored);
         move_names(&mut self.state.sink.written_over, mirrored);
         self.move_foreign_keys(all);
         self.note_redefined(&affected);
@@ -149,6 +149,16 @@ fn move_names(names: &mut BTreeSet<TableName>, moves: &Moves) {
         }
     }
     names.extend(arriving);
+}
+
+fn move_entries<T>(entries: &mut BTreeMap<TableName, T>, moves: &Moves) {
+    let mut arriving = Vec::new();
+    for (to, from) in moves {
+        if let Some(entry) = entries.remove(from) {
+            arriving.push((to.clone(), entry));
+        }
+    }
+    entries.extend(arriving);
 }
 
 /// Leaves out the tables that end where they began.

@@ -20,8 +20,8 @@ pub struct SinkState {
     /// Those of the leftovers that are so only because a snapshot was written over them. No row of
     /// theirs is one to keep.
     pub written_over: BTreeSet<TableName>,
-    /// The shards whose values an ALTER may have changed, and that are yet to be compared.
-    pub altered: BTreeSet<TableName>,
+    /// By the name in the source.
+    pub altered: BTreeMap<TableName, AlteredShard>,
     /// The asides that may exist, each with its table.
     pub asides: BTreeMap<TableName, TableName>,
     /// Transactions that the sink may have though no ledger says so.
@@ -31,6 +31,31 @@ pub struct SinkState {
     /// delivery only at a transition.
     pub is_ordered: bool,
     pub staging: Staging,
+}
+
+impl SinkState {
+    /// For a shard whose values are right, or are about to be.
+    pub fn forget_changed_columns(&mut self, name: &TableName) {
+        if let Some(shard) = self.altered.get_mut(name) {
+            shard.changed.clear();
+        }
+        self.altered.retain(|_, shard| !shard.is_empty());
+    }
+}
+
+/// What ALTERs have done to a shard's columns that its shared target could not follow.
+#[derive(Clone, Debug, Default)]
+pub struct AlteredShard {
+    /// Those whose values may have changed, and are yet to be compared.
+    pub changed: BTreeSet<String>,
+    /// Those that it no longer has, and whose values the target keeps.
+    pub former: BTreeSet<String>,
+}
+
+impl AlteredShard {
+    pub fn is_empty(&self) -> bool {
+        self.changed.is_empty() && self.former.is_empty()
+    }
 }
 
 /// A table in the sink that this job has made ready, and so may reshape or drop.

@@ -139,7 +139,7 @@ struct State {
     #[serde(default)]
     written_over: Vec<TableName>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    altered: Vec<TableName>,
+    altered: Vec<(TableName, AlteredShard)>,
     #[serde(default)]
     asides: Vec<(TableName, TableName)>,
     #[serde(default)]
@@ -250,6 +250,11 @@ impl Format<state::State> for State {
         }
     }
 }
+
+stored_struct!(AlteredShard for state::sink::AlteredShard {
+    changed: Vec<String>,
+    former: Vec<String>,
+});
 
 stored_struct!(Verifications for state::Verifications {
     last_ms: Option<i64>,

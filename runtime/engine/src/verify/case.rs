@@ -39,6 +39,14 @@ pub struct Repair {
     pub is_complete: bool,
 }
 
+impl Repair {
+    /// Whether the sink has all of the source's rows as they are, and only differs by having more.
+    pub fn only_removes(&self) -> bool {
+        let only_removes = |chunk: &PlannedChunk| chunk.wrong_keys == chunk.extra_keys;
+        self.is_complete && self.chunks.iter().all(only_removes)
+    }
+}
+
 /// One table of the sink, which is looked at until its case is closed.
 #[derive(Default)]
 pub struct Case {

@@ -132,7 +132,7 @@ impl ChunkRunner {
             }
             Writes::EveryKey => {
                 for table in &tables {
-                    mend::rewrite_rows(&mut feed, &mut outlet, table, |_| true).await?;
+                    outlet.rewrite_all(&mut feed, table).await?;
                 }
             }
             Writes::AllOrDifferences(compared) => {

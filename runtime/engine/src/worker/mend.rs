@@ -23,7 +23,8 @@ pub async fn run(
     wrong: &[Row],
     extra: &[Row],
 ) -> Result<()> {
-    let Some(subject) = Subject::new(&feed.session.sink, feed.chunk.kinship, tables).await? else {
+    let chunk = feed.chunk;
+    let Some(subject) = Subject::new(&feed.session.sink, chunk.kinship, tables).await? else {
         return Ok(());
     };
     let first = &subject.sources[0];
@@ -37,32 +38,20 @@ pub async fn run(
 
     let wrong: HashSet<_> = wrong.iter().collect();
     for table in &subject.sources {
+        let (sender, mut batches) = mpsc::channel::<Vec<Row>>(1);
         let is_wrong = |row: &Row| {
             let (key, _) = subject.digest(&subject.compared_form(table, row.clone()));
             wrong.contains(&key)
         };
-        rewrite_rows(feed, outlet, &table.destination, is_wrong).await?;
+        let mend = async {
+            while let Some(rows) = batches.recv().await {
+                let changes = rows.into_iter().filter(is_wrong).map(rewrite).collect();
+                write(outlet.writer, &table.destination.target, changes).await?;
+            }
+            Ok(())
+        };
+        futures::try_join!(feed.read(&table.destination, &chunk.range, sender), mend)?;
     }
-    Ok(())
-}
-
-/// Writes again those of the table's rows in the chunk's range that are wrong.
-pub async fn rewrite_rows(
-    feed: &mut Feed<'_>,
-    outlet: &mut Outlet<'_>,
-    table: &Destination,
-    is_wrong: impl Fn(&Row) -> bool,
-) -> Result<()> {
-    let chunk = feed.chunk;
-    let (sender, mut batches) = mpsc::channel::<Vec<Row>>(1);
-    let mend = async move {
-        while let Some(rows) = batches.recv().await {
-            let changes = rows.into_iter().filter(&is_wrong).map(rewrite).collect();
-            write(outlet.writer, &table.target, changes).await?;
-        }
-        Ok(())
-    };
-    futures::try_join!(feed.read(table, &chunk.range, sender), mend)?;
     Ok(())
 }
 

@@ -54,6 +54,21 @@ impl<'a> Outlet<'a> {
         Ok(())
     }
 
+    /// Writes each of the table's rows in the chunk's range over the one with its key.
+    pub async fn rewrite_all(&mut self, feed: &mut Feed<'_>, table: &Destination) -> Result<()> {
+        let (sender, mut batches) = mpsc::channel(1);
+        let read = feed.read(table, &self.chunk.range, sender);
+        let write = async move {
+            while let Some(rows) = batches.recv().await {
+                self.write(&table.target, rows.into_iter().map(rewrite))
+                    .await?;
+            }
+            Ok(())
+        };
+        futures::try_join!(read, write)?;
+        Ok(())
+    }
+
     async fn load(&mut self, target: &Arc<Target>, mut batches: Batches) -> Result<()> {
         while let Some(rows) = batches.recv().await {
             self.rows += rows.len() as u64;
