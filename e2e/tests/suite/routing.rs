@@ -152,8 +152,11 @@ fn values_that_an_alter_changes_reach_a_shared_target(lab: &Lab) -> Result<()> {
     pair.run("TRUNCATE t_3; SET sql_mode = ''; ALTER TABLE t_1 MODIFY n INT NOT NULL")?;
     job.until_sink_has(&merged("id, IFNULL(n, '-')"), "1,0 2,- 3,-")?;
     job.settle()?;
-    pair.run("ALTER TABLE t_2 MODIFY price DECIMAL(5,1)")?;
+    pair.run("ALTER TABLE t_2 MODIFY price DECIMAL(4,1)")?;
     job.until_sink_has(&merged("price"), "1.25 2.30 3.25")?;
+    job.settle()?;
+    pair.run("SET sql_mode = ''; ALTER TABLE t_1 MODIFY price DECIMAL(2,2)")?;
+    job.until_sink_has(&merged("price"), "0.99 2.30 3.25")?;
     job.settle()?;
 
     // It is killed with the ALTER in its checkpoint, and the next run is to end at once.
@@ -210,17 +213,19 @@ fn a_shard_that_cannot_be_written_again_stops_only_if_its_values_changed(lab: &L
     ] {
         let pair = lab.pair()?;
         pair.run(&format!(
-            "CREATE TABLE t_1 (id INT, code VARCHAR(9) NOT NULL {keys}); CREATE TABLE t_2 LIKE t_1;
-             INSERT INTO t_1 VALUES (1, 'abc'); INSERT INTO t_2 VALUES (2, 'x')"
+            "CREATE TABLE t_1 (id INT, code VARCHAR(9) NOT NULL, price DECIMAL(9,2) DEFAULT 1,
+               kind ENUM('a', 'b', 'c') DEFAULT 'c' {keys});
+             CREATE TABLE t_2 LIKE t_1;
+             INSERT INTO t_1 (id, code) VALUES (1, 'abc'); INSERT INTO t_2 (id, code) VALUES (2, 'x')"
         ))?;
         let mut job = pair.job()?.with(merging());
         job.start()?;
         job.settle()?;
-        pair.run("ALTER TABLE t_1 MODIFY code VARCHAR(5) NOT NULL")?;
+        pair.run("ALTER TABLE t_1 MODIFY code VARCHAR(5) NOT NULL, MODIFY price DECIMAL(5,2), MODIFY kind ENUM('a', 'c')")?;
         let result = job.state_folder().join("verified/_altered.json");
         job.until("a comparison", |_| Ok(std::fs::metadata(&result)?))?;
         job.settle()?;
-        pair.run("INSERT INTO t_1 VALUES (3, 'd')")?;
+        pair.run("INSERT INTO t_1 (id, code) VALUES (3, 'd')")?;
         let codes = format!("SELECT code FROM {}.t ORDER BY id", pair.schema);
         job.until_sink_has(&codes, "abc x d")?;
 

@@ -171,7 +171,7 @@ fn only_sparse_integer_keys_are_counted_off(lab: &Lab) -> Result<()> {
         of_dense.is_empty() && !of_sparse.is_empty(),
         "{of_dense:?}, {of_sparse:?}"
     );
-    let later_chunks = statements(&source, "SELECT %`body`%`dense`% WHERE %")?;
-    ensure!(later_chunks.len() == 2, "{later_chunks:?}");
+    let chunks = statements(&source, "SELECT `id`, `body` FROM %`dense` WHERE %")?;
+    ensure!(chunks.len() == 2, "{chunks:?}");
     Ok(())
 }

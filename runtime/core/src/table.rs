@@ -167,6 +167,28 @@ impl Column {
             && self.nullable == other.nullable
     }
 
+    /// Whether it has lost labels, or digits before the point, and so takes each of the old column's
+    /// values as it is or not at all.
+    pub fn only_restricts(&self, old: &Self) -> bool {
+        use DataType::{Decimal, Enum, Set};
+        match (&old.data_type, &self.data_type) {
+            (Enum(all), Enum(some)) | (Set(all), Set(some)) => {
+                some.len() < all.len() && all.iter().filter(|label| some.contains(label)).eq(some)
+            }
+            (
+                Decimal {
+                    precision: old_digits,
+                    scale: old_scale,
+                },
+                Decimal {
+                    precision: digits,
+                    scale,
+                },
+            ) => old_scale == scale && digits < old_digits,
+            _ => false,
+        }
+    }
+
     /// Whether a sink of its dialect gives it another collation, which may order it otherwise.
     pub fn has_stand_in(&self) -> bool {
         self.collation

@@ -155,7 +155,8 @@ pub fn changed_columns(
                 .renamed_columns
                 .iter()
                 .any(|(_, to)| *to == now.name);
-        if carries(new, &now.name) && (is_another || !keeps_values(then, now)) {
+        let is_converted = !keeps_values(then, now) && !now.only_restricts(then);
+        if carries(new, &now.name) && (is_another || is_converted) {
             changed.push(now.name.clone());
         }
     }

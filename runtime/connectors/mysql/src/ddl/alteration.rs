@@ -376,7 +376,7 @@ fn convert(cursor: &Cursor<'_>, column: &mut Column, collation: &str) -> Parsed<
     Ok(())
 }
 
-/// Whether the server may change a value to fit, though the column's type is no narrower.
+/// Whether the server may change a value to fit, where a strict one would keep or refuse it.
 fn may_coerce(old: &Column, new: &Column, is_strict: bool) -> bool {
     let loses_null = old.nullable && !new.nullable;
     if is_strict {
@@ -391,5 +391,5 @@ fn may_coerce(old: &Column, new: &Column, is_strict: bool) -> bool {
         && old.data_type == new.data_type
         && from != to
         && !matches!(from, Some("ascii" | "utf8" | "utf8mb3"));
-    loses_null || (is_unsigned && !was_unsigned) || may_outgrow
+    loses_null || (is_unsigned && !was_unsigned) || may_outgrow || new.only_restricts(old)
 }
