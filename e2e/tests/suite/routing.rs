@@ -17,7 +17,8 @@ pub fn add(suite: &mut Suite) {
         shards_that_share_a_key_are_reported,
         values_that_an_alter_changes_reach_a_shared_target,
         a_shard_that_changes_while_it_is_written_again_ends_equal,
-        a_shard_that_cannot_be_written_again_stops_only_if_its_values_changed,
+        an_overlap_during_a_shards_repair_is_reported,
+        a_shard_that_cannot_be_written_again_is_reported_if_its_values_changed,
     );
 }
 
@@ -169,6 +170,11 @@ fn values_that_an_alter_changes_reach_a_shared_target(lab: &Lab) -> Result<()> {
     ensure!(job.wait()? == 0, "{}", job.log());
     let names = pair.sink.rows(&merged("name"))?.concat();
     ensure!(names == ["a", "new", "c"], "{names:?}");
+    ensure!(
+        !job.checkpoint()?["state"]["withheld"]
+            .to_string()
+            .contains("not found equal")
+    );
     Ok(())
 }
 
@@ -205,7 +211,7 @@ fn a_shard_that_changes_while_it_is_written_again_ends_equal(lab: &Lab) -> Resul
     job.ensure_no_snapshot_repeated()
 }
 
-fn a_shard_that_cannot_be_written_again_stops_only_if_its_values_changed(lab: &Lab) -> Result<()> {
+fn a_shard_that_cannot_be_written_again_is_reported_if_its_values_changed(lab: &Lab) -> Result<()> {
     for keys in [
         "",
         ", PRIMARY KEY (id, code)",
@@ -228,13 +234,48 @@ fn a_shard_that_cannot_be_written_again_stops_only_if_its_values_changed(lab: &L
         pair.run("INSERT INTO t_1 (id, code) VALUES (3, 'd')")?;
         let codes = format!("SELECT code FROM {}.t ORDER BY id", pair.schema);
         job.until_sink_has(&codes, "abc x d")?;
+        until_compared(&mut job)?;
+        ensure!(job.checkpoint()?["state"]["stale"] == json!([]));
 
         pair.run("SET sql_mode = ''; ALTER TABLE t_1 MODIFY code VARCHAR(2) NOT NULL")?;
-        job.until_status("a stopped shard", |status| {
-            let why = status["troubledTables"].to_string();
-            why.contains("may have changed its values") && why.contains("`recopy`")
-        })?;
-        job.until_sink_has(&codes, "abc x d")?;
+        until_stale(&mut job, "add a `recopy` operation")?;
+        pair.run("INSERT INTO t_1 (id, code) VALUES (4, 'e')")?;
+        job.until_sink_has(&codes, "abc x d e")?;
     }
+    Ok(())
+}
+
+fn an_overlap_during_a_shards_repair_is_reported(lab: &Lab) -> Result<()> {
+    let pair = lab.pair()?;
+    pair.run(
+        "CREATE TABLE t_1 (id INT PRIMARY KEY, price DECIMAL(5,2)); CREATE TABLE t_2 LIKE t_1;
+         INSERT INTO t_1 VALUES (1, 1.25); INSERT INTO t_2 VALUES (2, 2.25)",
+    )?;
+    let mut job = pair.job()?.with(merging());
+    job.start()?;
+    job.settle()?;
+    // The job meets this row only in the repair, as it does one that is inserted just then.
+    pair.run(
+        "SET sql_log_bin = 0; INSERT INTO t_1 VALUES (2, 9); SET sql_log_bin = 1;
+         ALTER TABLE t_1 MODIFY price DECIMAL(4,1)",
+    )?;
+    until_stale(&mut job, "was then not found equal")
+}
+
+/// Until the job has done all that the ALTERs which it has read call for.
+fn until_compared(job: &mut Job<'_>) -> Result<()> {
+    job.until("the shards' comparison", |job| {
+        let altered = &job.checkpoint()?["state"]["altered"];
+        ensure!(altered.is_null(), "{altered}");
+        Ok(())
+    })
+}
+
+fn until_stale(job: &mut Job<'_>, why: &str) -> Result<()> {
+    let shard = format!("{}.t_1", job.schema);
+    job.until_status("a stale shard", |status| {
+        status["staleTables"][0]["table"] == shard
+            && status["withheldChanges"].to_string().contains(why)
+    })?;
     Ok(())
 }

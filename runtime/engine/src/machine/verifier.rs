@@ -24,6 +24,7 @@ use crate::{
 };
 
 const MOST_REPAIRS: u32 = 3;
+const MOST_RETRIES: u32 = 3;
 /// Stands for the tables of a scheduled run that could not list them.
 const ALL_TABLES: &str = "*.*";
 
@@ -39,6 +40,7 @@ struct Run {
     is_comparing: bool,
     /// The shards that it is for, if ALTERs called for it.
     altered: Vec<Altered>,
+    retries_left: u32,
 }
 
 impl Verifier {
@@ -96,14 +98,7 @@ impl Verifier {
             return Ok(());
         };
         if !run.altered.is_empty() {
-            let (verdicts, repairs) = match result {
-                Ok(found) => (found.verdicts, found.repairs),
-                Err(fault) => {
-                    tracing::warn!("the comparison after an ALTER failed: {fault}");
-                    (Vec::new(), Vec::new())
-                }
-            };
-            planner.altered_shards_compared(run.altered, &verdicts, &repairs);
+            self.compared_after_alters(run, result, planner);
             return Ok(());
         }
         let is_scheduled = run.request.name == paths::SCHEDULED;
@@ -141,6 +136,31 @@ impl Verifier {
             planner.conclude_operation(&run.request.name, OperationState::Failed, message);
         }
         Ok(())
+    }
+
+    /// More ALTERs, or an outage, can keep a comparison from its verdict.
+    fn compared_after_alters(
+        &mut self,
+        mut run: Run,
+        result: Result<Comparison>,
+        planner: &mut Planner,
+    ) {
+        let (verdicts, repairs) = match result {
+            Ok(found) => (found.verdicts, found.repairs),
+            Err(fault) => {
+                tracing::warn!("the comparison after an ALTER failed: {fault}");
+                (Vec::new(), Vec::new())
+            }
+        };
+        let is_undecided =
+            verdicts.is_empty() || verdicts.iter().any(|own| own.unverified.is_some());
+        if is_undecided && run.retries_left > 0 {
+            run.retries_left -= 1;
+            run.is_comparing = false;
+            self.run = Some(run);
+        } else {
+            planner.altered_shards_compared(run.altered, &verdicts, &repairs);
+        }
     }
 
     /// What a pending operation is doing.
@@ -181,6 +201,7 @@ impl Run {
             repairs_left: if repairs { MOST_REPAIRS } else { 0 },
             is_comparing: false,
             altered: Vec::new(),
+            retries_left: 0,
         }
     }
 
@@ -193,6 +214,7 @@ impl Run {
         let patterns = altered.iter().map(pattern).collect();
         Some(Self {
             altered,
+            retries_left: MOST_RETRIES,
             ..Self::new(paths::ALTERED, patterns, false)
         })
     }

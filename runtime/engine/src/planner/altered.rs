@@ -2,9 +2,11 @@
 //!
 //! The log does not show those values, and a new snapshot may not replace the target's rows. So the
 //! columns are noted in the checkpoint, and the shard is compared with the source once the ALTER is in
-//! the sink. Unless that clears it, a repair writes each of its rows again, or else it stops. Its
-//! changes are paused meanwhile and none is dropped, so no deleted row stays. The note goes only with
-//! a verdict on the definition that the shard still has, or as its repair or snapshot is queued.
+//! the sink. Unless that clears it, a repair writes each of its rows again. Its changes are paused
+//! meanwhile and none is dropped, so no deleted row stays. That could hide an overlap of keys, so it is
+//! then compared once more. The note goes only with a verdict on the definition that the shard still
+//! has, or with a new snapshot. A shard that cannot be mended is reported, and streams on, since the
+//! comparison may have found what the ALTER did not do.
 
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -15,7 +17,7 @@ use tailrace_core::{
 };
 use tailrace_crds::spec::Policy;
 
-use super::{Asker, Planner, mirroring};
+use super::{Planner, mirroring};
 use crate::{
     scope::Destination,
     state::step::Snapshot,
@@ -24,10 +26,11 @@ use crate::{
 
 const WHY: &str = "an ALTER may have changed its values, which the log does not show";
 
-/// A shard with changed columns, as it was when its comparison began.
+/// A shard, as it was when its comparison began.
 pub struct Altered {
     pub name: TableName,
     def: Arc<TableDef>,
+    /// Those that may have changed. With none, its rows have been written again.
     columns: BTreeSet<String>,
 }
 
@@ -90,15 +93,14 @@ impl Planner {
     /// Those that can be compared now, since all the shards of their targets stream.
     pub fn altered_shards(&self) -> Vec<Altered> {
         let tables = &self.state.tables;
-        let streams = |name: &TableName| {
-            tables.def(name).is_some() && self.queue().of_table(name).next().is_none()
-        };
         let mut altered = Vec::new();
         for (name, shard) in &self.state.sink.altered {
-            if !shard.changed.is_empty()
-                && let (Some(table), Some(def)) = (tables.get(name), tables.def(name))
-                && tables.sources_of(&table.target).all(streams)
-            {
+            let is_due = if shard.changed.is_empty() {
+                shard.is_rewritten && self.are_all_mended(name)
+            } else {
+                self.shards_beside(name).all(|other| self.streams(other))
+            };
+            if is_due && let Some(def) = tables.def(name) {
                 altered.push(Altered {
                     name: name.clone(),
                     def: def.clone(),
@@ -109,6 +111,25 @@ impl Planner {
         altered
     }
 
+    /// The tables that go to this one's target, with itself.
+    fn shards_beside(&self, name: &TableName) -> impl Iterator<Item = &TableName> {
+        let tables = &self.state.tables;
+        let table = tables.get(name).into_iter();
+        table.flat_map(|table| tables.sources_of(&table.target))
+    }
+
+    fn streams(&self, name: &TableName) -> bool {
+        self.state.tables.def(name).is_some() && self.queue().of_table(name).next().is_none()
+    }
+
+    /// Whether no ALTER can now explain a difference in this shard's target.
+    fn are_all_mended(&self, name: &TableName) -> bool {
+        self.shards_beside(name).all(|other| {
+            let altered = self.state.sink.altered.get(other);
+            self.streams(other) && altered.is_none_or(|shard| shard.changed.is_empty())
+        })
+    }
+
     /// Takes what their comparison found, which is nothing if it failed.
     pub fn altered_shards_compared(
         &mut self,
@@ -117,12 +138,25 @@ impl Planner {
         repairs: &[Repair],
     ) {
         for shard in altered {
-            if !shard.is_cleared_by(verdicts, repairs) {
+            if !self.is_as_compared(&shard) {
+                continue;
+            }
+            if shard.is_cleared_by(verdicts, repairs) {
+                self.state.sink.settle_shard(&shard.name);
+            } else if !shard.columns.is_empty() {
                 self.agenda.rewrites.push(shard);
-            } else if self.is_as_compared(&shard) {
-                self.state.sink.forget_changed_columns(&shard.name);
+            } else if self.are_all_mended(&shard.name) {
+                let note = "its rows were written again after an ALTER, and its target was then not \
+                            found equal; a `verify` operation lists the rows that differ";
+                self.report_unmended(shard.name, note);
             }
         }
+    }
+
+    fn report_unmended(&mut self, name: TableName, note: &str) {
+        self.withhold(&name, note);
+        self.state.sink.settle_shard(&name);
+        self.state.sink.stale.insert(name);
     }
 
     /// If not, it is compared again.
@@ -137,11 +171,15 @@ impl Planner {
                 continue;
             }
             let destination = self.destination(&shard.name)?;
-            self.state.sink.forget_changed_columns(&shard.name);
             if self.can_be_rewritten(&shard, &destination) {
                 self.begin_rewrite(shard.name, &destination);
             } else {
-                self.resnapshot(&shard.name, Asker::Job, WHY);
+                let note = format!(
+                    "{WHY}, and its rows cannot be written over those in the sink; unless they are \
+                     right, delete them from {}, then add a `recopy` operation",
+                    destination.target.name
+                );
+                self.report_unmended(shard.name, &note);
             }
         }
         Ok(())
@@ -160,6 +198,9 @@ impl Planner {
 
     fn begin_rewrite(&mut self, name: TableName, destination: &Destination) {
         tracing::info!("repairing {name}: {WHY}");
+        let shard = self.state.sink.altered.entry(name.clone()).or_default();
+        shard.changed.clear();
+        shard.is_rewritten = true;
         let target = destination.target.without_cascades(self.state.ids.take());
         let snapshot = Snapshot {
             targets: vec![Arc::new(target)],

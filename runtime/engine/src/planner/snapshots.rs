@@ -327,7 +327,7 @@ impl Planner {
             snapshot.asides.extend(aside.cloned());
             snapshot.estimated_rows += description.estimated_rows;
             self.agenda.occupied.remove(&destination.target.name);
-            self.state.sink.forget_changed_columns(&name);
+            self.state.sink.settle_shard(&name);
             self.push_snapshot_ddl(&name, &group, preparation);
             self.state
                 .tables

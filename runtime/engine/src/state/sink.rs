@@ -34,10 +34,11 @@ pub struct SinkState {
 }
 
 impl SinkState {
-    /// For a shard whose values are right, or are about to be.
-    pub fn forget_changed_columns(&mut self, name: &TableName) {
+    /// For a shard that needs no more comparing.
+    pub fn settle_shard(&mut self, name: &TableName) {
         if let Some(shard) = self.altered.get_mut(name) {
             shard.changed.clear();
+            shard.is_rewritten = false;
         }
         self.altered.retain(|_, shard| !shard.is_empty());
     }
@@ -50,11 +51,13 @@ pub struct AlteredShard {
     pub changed: BTreeSet<String>,
     /// Those that it no longer has, and whose values the target keeps.
     pub former: BTreeSet<String>,
+    /// A repair of all its rows was queued, and has yet to be checked.
+    pub is_rewritten: bool,
 }
 
 impl AlteredShard {
     pub fn is_empty(&self) -> bool {
-        self.changed.is_empty() && self.former.is_empty()
+        self.changed.is_empty() && self.former.is_empty() && !self.is_rewritten
     }
 }
 

@@ -254,6 +254,7 @@ impl Format<state::State> for State {
 stored_struct!(AlteredShard for state::sink::AlteredShard {
     changed: Vec<String>,
     former: Vec<String>,
+    is_rewritten: bool,
 });
 
 stored_struct!(Verifications for state::Verifications {
