@@ -2,7 +2,11 @@
 
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
-use tailrace_e2e::{job::Job, server::Server, workload::numbers};
+use tailrace_e2e::{
+    job::Job,
+    server::{Rows, Server, cells, ensure_same},
+    workload::numbers,
+};
 
 use crate::{
     Lab, Suite, Tier,
@@ -21,6 +25,12 @@ pub fn add(suite: &mut Suite) {
         suite.add(
             format!("stores::every_type_comes_back_from_{sink}"),
             move |lab| every_type_comes_back(lab, sink),
+        );
+    }
+    for sink in ["clickhouse", "opensearch", "redis", "hbase", "pg-sink-18"] {
+        suite.add(
+            format!("stores::values_that_an_alter_coerces_reach_{sink}"),
+            move |lab| coerced_values_arrive(lab, sink),
         );
     }
     for (sink, error) in [
@@ -352,4 +362,33 @@ fn a_route_frees_a_table_whose_name_the_store_refuses(lab: &Lab) -> Result<()> {
             .context("none")
     })?;
     job.settle()
+}
+
+/// In a table of its own, and in one that two shards share.
+fn coerced_values_arrive(lab: &Lab, sink: &'static str) -> Result<()> {
+    let (pair, sink) = (lab.pair()?, lab.any(sink)?);
+    pair.run(
+        "CREATE TABLE own (id INT PRIMARY KEY, n INT); CREATE TABLE t_1 LIKE own;
+         CREATE TABLE t_2 LIKE own; INSERT INTO own VALUES (1, NULL);
+         INSERT INTO t_1 VALUES (1, NULL); INSERT INTO t_2 VALUES (2, 2)",
+    )?;
+    let route = json!({"match": ["*.t_?"], "table": "t", "shared": true, "disjointKeys": true});
+    let mut job = Job::new(&*pair.source, &*sink, &pair.schema)?.with(json!({"routes": [route]}));
+    job.start()?;
+    job.settle()?;
+    pair.run(
+        "SET sql_mode = ''; ALTER TABLE own MODIFY n INT NOT NULL;
+         ALTER TABLE t_1 MODIFY n INT NOT NULL",
+    )?;
+    let rows = |rows: &[(u32, u32)]| {
+        let row = |&(id, n): &(u32, u32)| cells(&json!({"id": id, "n": n}));
+        Vec::from_iter(rows.iter().map(row))
+    };
+    let wanted = Rows::from([
+        ("own".to_owned(), rows(&[(1, 0)])),
+        ("t".to_owned(), rows(&[(1, 0), (2, 2)])),
+    ]);
+    job.until("the coerced values", |job| {
+        ensure_same(&wanted, &sink.contents(&job.target)?)
+    })
 }
