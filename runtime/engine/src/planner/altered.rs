@@ -8,7 +8,10 @@
 //! has, or with a new snapshot. A shard that cannot be mended is reported, and streams on, since the
 //! comparison may have found what the ALTER did not do.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use tailrace_core::{
     fault::Result,
@@ -25,6 +28,17 @@ use crate::{
 };
 
 const WHY: &str = "an ALTER may have changed its values, which the log does not show";
+
+/// How the shards of one target stand.
+#[derive(PartialEq)]
+enum Shards {
+    /// One does not stream, so they cannot be compared.
+    Busy,
+    /// One has columns that are yet to be compared.
+    Changed,
+    /// No ALTER can explain a difference.
+    Mended,
+}
 
 /// A shard, as it was when its comparison began.
 pub struct Altered {
@@ -93,14 +107,21 @@ impl Planner {
     /// Those that can be compared now, since all the shards of their targets stream.
     pub fn altered_shards(&self) -> Vec<Altered> {
         let tables = &self.state.tables;
+        let mut by_target = BTreeMap::new();
         let mut altered = Vec::new();
         for (name, shard) in &self.state.sink.altered {
-            let is_due = if shard.changed.is_empty() {
-                shard.is_rewritten && self.are_all_mended(name)
-            } else {
-                self.shards_beside(name).all(|other| self.streams(other))
+            let (Some(table), Some(def)) = (tables.get(name), tables.def(name)) else {
+                continue;
             };
-            if is_due && let Some(def) = tables.def(name) {
+            let shards = by_target
+                .entry(&table.target)
+                .or_insert_with(|| self.shards_of(&table.target));
+            let is_due = match shards {
+                Shards::Busy => false,
+                Shards::Changed => !shard.changed.is_empty(),
+                Shards::Mended => shard.is_rewritten,
+            };
+            if is_due {
                 altered.push(Altered {
                     name: name.clone(),
                     def: def.clone(),
@@ -111,23 +132,19 @@ impl Planner {
         altered
     }
 
-    /// The tables that go to this one's target, with itself.
-    fn shards_beside(&self, name: &TableName) -> impl Iterator<Item = &TableName> {
-        let tables = &self.state.tables;
-        let table = tables.get(name).into_iter();
-        table.flat_map(|table| tables.sources_of(&table.target))
-    }
-
-    fn streams(&self, name: &TableName) -> bool {
-        self.state.tables.def(name).is_some() && self.queue().of_table(name).next().is_none()
-    }
-
-    /// Whether no ALTER can now explain a difference in this shard's target.
-    fn are_all_mended(&self, name: &TableName) -> bool {
-        self.shards_beside(name).all(|other| {
-            let altered = self.state.sink.altered.get(other);
-            self.streams(other) && altered.is_none_or(|shard| shard.changed.is_empty())
-        })
+    fn shards_of(&self, target: &TableName) -> Shards {
+        let mut shards = Shards::Mended;
+        for name in self.state.tables.sources_of(target) {
+            if self.state.tables.def(name).is_none() || self.queue().of_table(name).next().is_some()
+            {
+                return Shards::Busy;
+            }
+            let altered = self.state.sink.altered.get(name);
+            if altered.is_some_and(|shard| !shard.changed.is_empty()) {
+                shards = Shards::Changed;
+            }
+        }
+        shards
     }
 
     /// Takes what their comparison found, which is nothing if it failed.
@@ -145,7 +162,7 @@ impl Planner {
                 self.state.sink.settle_shard(&shard.name);
             } else if !shard.columns.is_empty() {
                 self.agenda.rewrites.push(shard);
-            } else if self.are_all_mended(&shard.name) {
+            } else if self.shards_of(&self.scope.target_name(&shard.name)) == Shards::Mended {
                 let note = "its rows were written again after an ALTER, and its target was then not \
                             found equal; a `verify` operation lists the rows that differ";
                 self.report_unmended(shard.name, note);
