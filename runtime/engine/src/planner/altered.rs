@@ -13,14 +13,10 @@ use std::{
     sync::Arc,
 };
 
-use tailrace_core::{
-    fault::Result,
-    schema_change::AlterEffects,
-    table::{TableDef, TableName},
-};
+use tailrace_core::{fault::Result, schema_change::AlterEffects, table::TableName};
 use tailrace_crds::spec::Policy;
 
-use super::{Planner, mirroring};
+use super::{Planner, altered_shard::Altered, mirroring};
 use crate::{
     scope::Destination,
     state::step::Snapshot,
@@ -38,29 +34,6 @@ enum Shards {
     Changed,
     /// No ALTER can explain a difference.
     Mended,
-}
-
-/// A shard, as it was when its comparison began.
-pub struct Altered {
-    pub name: TableName,
-    def: Arc<TableDef>,
-    /// Those that may have changed. With none, its rows have been written again.
-    columns: BTreeSet<String>,
-}
-
-impl Altered {
-    /// Rows that only the sink has are not the ALTER's doing.
-    fn is_cleared_by(&self, verdicts: &[Verdict], repairs: &[Repair]) -> bool {
-        let name = self.name.to_string();
-        let Some(verdict) = verdicts.iter().find(|own| own.tables.contains(&name)) else {
-            return false;
-        };
-        let mut left_out = verdict.columns_not_compared.iter();
-        let is_own = |repair: &&Repair| repair.sources.iter().any(|(name, _)| *name == self.name);
-        verdict.unverified.is_none()
-            && !left_out.any(|column| self.columns.contains(column))
-            && repairs.iter().filter(is_own).all(Repair::only_removes)
-    }
 }
 
 impl Planner {

@@ -14,7 +14,7 @@
 //! | `transitions`, `snapshots`, `edits` | The changes that do not come from the log |
 //! | `asides`, `completion` | Where a snapshot is loaded, and how it takes effect |
 //! | `repairs` | When comparing a table with the source can spare it a snapshot |
-//! | `altered` | How a shared target gets the values that an ALTER changed |
+//! | `altered`, `altered_shard` | How a shared target gets the values that an ALTER changed |
 //! | `cascades`, `parents` | What the source's foreign keys did, which the log does not show |
 //! | `pauses` | When a table is paused, and when it streams again |
 //! | `steps` | What a step is to do in its turn, and what its result means |
@@ -23,6 +23,7 @@
 
 mod alter;
 mod altered;
+mod altered_shard;
 mod asides;
 mod cascades;
 mod completion;
@@ -62,7 +63,7 @@ use tailrace_crds::{
     status::{LIST_LIMIT, TableNote},
 };
 
-pub use self::altered::Altered;
+pub use self::altered_shard::Altered;
 use self::links::Cascades;
 use crate::{
     scope::{Destination, Scope},
