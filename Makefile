@@ -5,7 +5,7 @@ TARGET := $(or $(CARGO_TARGET_DIR),target)
 
 .PHONY: demo test test-full test-upgrade test-package image package lint generate soak plant-bugs fuzz bench rust servers
 
-# The tests' dependencies have more features, so after `make test` only its own targets need no second build.
+# CI passes --all-targets, to reuse the build of `make test`. With --bins, features differ and Cargo builds again.
 DEMO_TARGETS ?= --bins
 demo: rust
 	scripts/install mysql-8.4 postgres-18

@@ -19,7 +19,10 @@ use tailrace_crds::spec::Policy;
 use super::{Planner, altered_shard::Altered, mirroring};
 use crate::{
     scope::Destination,
-    state::step::Snapshot,
+    state::{
+        step::Snapshot,
+        table::{Table, TableState},
+    },
     verify::{Repair, Verdict},
 };
 
@@ -108,8 +111,8 @@ impl Planner {
     fn shards_of(&self, target: &TableName) -> Shards {
         let mut shards = Shards::Mended;
         for name in self.state.tables.sources_of(target) {
-            if self.state.tables.def(name).is_none() || self.queue().of_table(name).next().is_some()
-            {
+            let state = self.state.tables.get(name).map(Table::state);
+            if !matches!(state, Some(TableState::Streaming(_))) {
                 return Shards::Busy;
             }
             let altered = self.state.sink.altered.get(name);

@@ -36,11 +36,14 @@ pub struct SinkState {
 impl SinkState {
     /// For a shard that needs no more comparing.
     pub fn settle_shard(&mut self, name: &TableName) {
-        if let Some(shard) = self.altered.get_mut(name) {
-            shard.changed.clear();
-            shard.is_rewritten = false;
+        let Some(shard) = self.altered.get_mut(name) else {
+            return;
+        };
+        shard.changed.clear();
+        shard.is_rewritten = false;
+        if shard.is_empty() {
+            self.altered.remove(name);
         }
-        self.altered.retain(|_, shard| !shard.is_empty());
     }
 }
 

@@ -11,7 +11,6 @@ pub const REPAIR_REQUEST: &str = "repair-request";
 pub const SCHEDULED: &str = "_scheduled";
 /// Likewise for the comparison after an ALTER of a shard.
 pub const ALTERED: &str = "_altered";
-
 /// How the name of a repair request begins, which an operation's cannot.
 pub const REQUESTED: &str = "_repair-";
 

@@ -279,7 +279,7 @@ impl TableReader {
         batcher.finish().await
     }
 
-    /// Counting rows off reads them a second time, and so many integers are the keys of no more.
+    /// A run of `length` integers holds at most that many rows, so it needs no scan to count them off.
     async fn run_of_integers(
         &mut self,
         target: &Target,
